@@ -147,7 +147,10 @@ class Backend(ABC):
     packaging: Packaging = Packaging()
 
     has_glow_api: bool = False
-    """Whether it honours `bundle_api` and `instrument_ir`, and builds a program with `entries`."""
+    """Whether it honours `bundle_api` and `instrument_ir`. That implies `has_entries`."""
+
+    has_entries: bool = False
+    """Whether it builds a program with `entries`."""
 
     reserved_arena_bytes: int = 0
     """Room at the end of the arena for the code's own use."""

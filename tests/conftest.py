@@ -1,3 +1,7 @@
 import os
+import tempfile
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# So that no test depends on an earlier run, or leaves anything in the user's cache.
+_cache = tempfile.TemporaryDirectory(prefix="glowpy-cache-")
+os.environ["GLOWPY_CACHE"] = _cache.name

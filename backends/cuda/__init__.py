@@ -1,21 +1,28 @@
 """The CUDA backend: kernels generated for each step's shapes, printed as one file of CUDA C++."""
 
-import shutil
+from collections.abc import Sequence
 
 from glowpy.backend import Backend, BuildOptions, Code, Engine, Packaging
-from glowpy.backends.cuda.engine import CudaEngine
+from glowpy.backends.cuda import plan, rules
+from glowpy.backends.cuda.host_code import TEMPLATES
+from glowpy.backends.cuda.runtime.driver import Driver, installed_driver
+from glowpy.backends.cuda.runtime.engine import CudaEngine
+from glowpy.backends.cuda.runtime.library import LibraryEngine
+from glowpy.backends.cuda.runtime.toolchain import Toolchain, find_nvcc, installed_toolchain
 from glowpy.backends.cuda.selection import select_kernels
-from glowpy.backends.cuda.source import OUTCOME_BYTES, TEMPLATES, cuda_source
+from glowpy.backends.cuda.source import cuda_files
 from glowpy.backends.cuda.target import TRIPLE, resolve_target
-from glowpy.errors import BundleError, UsageError
+from glowpy.errors import UsageError
 from glowpy.graph import Array, Function
-from glowpy.graph.types import UINT8
+from glowpy.graph.types import INT8
 from glowpy.ir import Program
+from glowpy.passes import Rule
 
 
 class CudaBackend(Backend):
-    activation_codes = UINT8
-    reserved_arena_bytes = OUTCOME_BYTES
+    activation_codes = INT8  # Tensor cores want both operands of one sign.
+    has_entries = True
+    reserved_arena_bytes = plan.RESERVED_BYTES
     packaging = Packaging(
         TEMPLATES,
         starter_files=("main.c", "Makefile", "CMakeLists.txt"),
@@ -25,31 +32,33 @@ class CudaBackend(Backend):
 
     def __init__(self, options: BuildOptions) -> None:
         super().__init__(options)
-        self.target = resolve_target(options.target, options.cpu)
+        gpu = None if options.cpu else self.driver().describe(options.device)
+        self.target = resolve_target(options.target, options.cpu, gpu)
         if options.embed_weights:
             raise UsageError("the cuda backend cannot embed weights; leave out --embed-weights")
-        if options.instrument:
-            raise UsageError("the cuda backend cannot time single layers; use a CUDA profiler")
+
+    def rules(self, function: Function) -> Sequence[Rule]:
+        return rules.RULES
 
     def select(self, function: Function) -> Function:
-        return select_kernels(function, self.target)
+        return select_kernels(function, self.target, self.options.shares_weights)
 
     def build(self, program: Program, weights: Array) -> Engine:
-        source = cuda_source(program, weights, self.options.name)
-        return self.load(Code({".cu": source.encode()}, TRIPLE, self.target.architecture))
+        files = cuda_files(program, weights, self.options)
+        return self.load(Code(files, TRIPLE, self.target.architecture))
 
     def load(self, code: Code) -> Engine:
-        return CudaEngine(code, self.options, self.library_command)
+        if plan.SUFFIX not in code.files:
+            return LibraryEngine(code, self.options, self.library_command)
+        return CudaEngine(code, self.options, self.driver(), self.toolchain)
+
+    def driver(self) -> Driver:
+        return installed_driver()
+
+    def toolchain(self) -> Toolchain:
+        return installed_toolchain()
 
     def library_command(self) -> list[str]:
-        """What builds a shared library, once `SOURCE -o LIBRARY` is added. Override it to use
-        another compiler.
-        """
-        nvcc = shutil.which("nvcc")
-        if nvcc is None:
-            raise BundleError(
-                "running with the cuda backend needs nvcc, which is not on the PATH; "
-                "install the CUDA toolkit, or use the cpu backend"
-            )
+        """What builds a shared library, once `SOURCE -o LIBRARY` is added."""
         architecture = f"-arch={self.target.architecture}"
-        return [nvcc, "-O3", "-std=c++17", architecture, "-shared", "-Xcompiler", "-fPIC"]
+        return [find_nvcc(), "-O3", "-std=c++17", architecture, "-shared", "-Xcompiler", "-fPIC"]

@@ -1,20 +1,15 @@
 """Choosing a kernel for each fused group."""
 
-from collections.abc import Sequence
-
 from glowpy.backends.cuda.attending import join_attention
 from glowpy.backends.cuda.kernels.base import CudaKernel
 from glowpy.backends.cuda.kernels.elementwise import Elements
-from glowpy.backends.cuda.kernels.indexing import (
-    Counting,
-    Cumulating,
-    Gathering,
-    Scattering,
-    Sorting,
-)
+from glowpy.backends.cuda.kernels.indexing import Counting, Gathering, Scattering, SortedScatter
 from glowpy.backends.cuda.kernels.products import Product
 from glowpy.backends.cuda.kernels.rows import Rows
+from glowpy.backends.cuda.kernels.scans import Cumulating
+from glowpy.backends.cuda.kernels.sorting import Sorting
 from glowpy.backends.cuda.kernels.windows import Channelwise, Pool
+from glowpy.backends.cuda.merging import merge_products
 from glowpy.backends.cuda.target import Target
 from glowpy.graph import Function, Node, Op, Value, dims
 from glowpy.ops.indexing import ArgSort, Gather, Scatter
@@ -30,6 +25,7 @@ _KERNELS: dict[type[Op], type[CudaKernel]] = {
     Iota: Counting,
     Gather: Gathering,
     Scatter: Scattering,
+    SortedScatter: Scattering,
     Cumulate: Cumulating,
     ArgSort: Sorting,
 }
@@ -38,22 +34,21 @@ _KERNELS: dict[type[Op], type[CudaKernel]] = {
 _NARROW_GROUP = 8
 
 
-def select_kernels(function: Function, target: Target) -> Function:
+def select_kernels(function: Function, target: Target, shares_weights: bool) -> Function:
     def select(node: Node) -> Value | None:
-        if not isinstance(node.op, Fused):
+        group, operands = node.op, list(node.operands)
+        if not isinstance(group, Fused):
             return None
-        return node.with_operands(node.operands, _kernel_for(node.op, node.operands, target)).result
+        kernel: CudaKernel
+        if group.anchor is None:
+            kernel = Rows.choose(group, target) if group.rows else Elements(group)
+        elif _suits_tiles(group.anchor):
+            kernel, operands[1] = Product.choose(group, operands, target, shares_weights)
+        else:
+            kernel = _KERNELS[type(group.anchor.op)](group)
+        return node.with_operands(operands, kernel).result
 
-    return join_attention(rebuild(function, select))
-
-
-def _kernel_for(group: Fused, operands: Sequence[Value], target: Target) -> CudaKernel:
-    anchor = group.anchor
-    if anchor is None:
-        return Rows(group) if group.rows else Elements(group)
-    if _suits_tiles(anchor):
-        return Product.choose(group, operands, target)
-    return _KERNELS[type(anchor.op)](group)
+    return join_attention(rebuild(merge_products(function), select))
 
 
 def _suits_tiles(anchor: Node) -> bool:

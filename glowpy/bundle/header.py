@@ -48,7 +48,7 @@ def header_text(bundle: Bundle) -> str:
         package,
         **shared,
         ENTRY=options.entry_name,
-        ENTRIES="\n".join(fill("entry.h", **shared, ENTRY=entry) for entry in entries),
+        ENTRIES="\n".join(fill("entry.h", package, **shared, ENTRY=entry) for entry in entries),
         POOL=read_template("pool.h"),
         THREADS=options.threads,
         EMBEDDED=int(options.embed_weights),

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from time import perf_counter
 
 import numpy as np
 
@@ -46,7 +45,7 @@ def time_calls(
 
     def measure() -> Array:
         moments: list[float] = []
-        instrumented.advance(inputs, lambda _, __: moments.append(perf_counter()))
+        instrumented.advance(inputs, lambda _, __: moments.append(instrumented.clock()))
         return np.diff(moments)
 
     calls = _calls(program, instrumented, inputs)

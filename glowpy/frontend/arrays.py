@@ -1,7 +1,7 @@
 """Checking the caller's arrays against a model's inputs."""
 
 import shlex
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Callable, Collection, Container, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,11 +12,15 @@ from glowpy.graph import Array, Symbol, TensorType, dims
 from glowpy.graph.types import TENSOR_TYPES
 
 
-def as_arrays(names: Collection[str], given: Mapping[str, ArrayLike]) -> list[Array]:
+def as_arrays(
+    names: Collection[str],
+    given: Mapping[str, ArrayLike],
+    convert: Callable[[ArrayLike], Array] = np.asarray,
+) -> list[Array]:
     """One array for each name, in order."""
     try:
         if len(given) == len(names):
-            return [np.asarray(given[name]) for name in names]
+            return [convert(given[name]) for name in names]
     except (LookupError, TypeError):
         pass
     except ValueError as error:

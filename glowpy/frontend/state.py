@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
+from glowpy.dlpack import host_or_device_array
 from glowpy.errors import UsageError
 from glowpy.frontend.arrays import as_arrays, sizes_of
 from glowpy.frontend.sizing import check_names
@@ -43,7 +44,7 @@ def zero_states(
     """Zeros for the states that are not given, at the sizes that the other inputs decide."""
     missing = [name for name in states if name not in given]
     others = {name: type for name, type in types.items() if name not in missing}
-    sizes = sizes_of(others, as_arrays(others, given))
+    sizes = sizes_of(others, as_arrays(others, given, host_or_device_array))
     zeros = {}
     for name in missing:
         type = types[name].bind(sizes)

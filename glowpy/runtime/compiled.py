@@ -5,21 +5,25 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
+from time import perf_counter
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from glowpy.backend import Engine
 from glowpy.bundle import Build, Bundle, write_bundle
+from glowpy.device import DeviceEngine
+from glowpy.dlpack import host_or_device_array
 from glowpy.errors import BundleError, RunError
 from glowpy.frontend import as_arrays
 from glowpy.graph import Array, dims
 from glowpy.plugins import find_backend
+from glowpy.runtime.device_workspace import DeviceWorkspace
 from glowpy.runtime.executable import Stateless
 from glowpy.runtime.threads import thread_count
-from glowpy.runtime.workspace import Regions, Workspace
+from glowpy.runtime.workspace import HostWorkspace, Regions
 
 
 class Compiled(Stateless):
@@ -38,7 +42,11 @@ class Compiled(Stateless):
         self._engine = engine
         self._weights = weights
         self._home = home
-        self._idle: list[Workspace] = []
+        self._idle: list[HostWorkspace | DeviceWorkspace] = []
+        stays_on_host = build.options.instrument or (home and home.keeps_state_on_host)
+        self._uses_sessions = isinstance(engine, DeviceEngine) and not stays_on_host
+        self.clock = engine.clock if isinstance(engine, DeviceEngine) else perf_counter
+        """In seconds, for timing the steps that `advance` reports."""
 
     @staticmethod
     def from_bundle(bundle: Bundle, threads: int | None = None) -> Compiled:
@@ -80,20 +88,22 @@ class Compiled(Stateless):
         self, inputs: Mapping[str, ArrayLike], on_step: Callable[[Array, int], None] | None = None
     ) -> tuple[dict[str, Array], dict[str, Array]]:
         """`on_step` is that of `Engine.run`, but is given the mutable region first."""
-        arrays = as_arrays(self.build.signature.inputs, inputs)
+        convert = host_or_device_array if self._uses_sessions else np.asarray
+        arrays = as_arrays(self.build.signature.inputs, inputs, convert)
         # A list's pop and append are atomic, so each thread gets a workspace with no lock.
         try:
             workspace = self._idle.pop()
         except IndexError:
-            workspace = Workspace(self.build.signature, self._home or Regions(self.build.signature))
+            workspace = self._new_workspace()
         try:
-            workspace.fill(arrays)
-            mutable, arena = workspace.mutable, workspace.arena
-            report = on_step and partial(on_step, mutable)
-            self._engine.run(self._weights, mutable, arena, self.threads, report)
-            outputs, states = workspace.results()
+            engine, weights = self._engine, self._weights
+            if isinstance(workspace, HostWorkspace):
+                outputs, states = workspace.run(engine, weights, arrays, self.threads, on_step)
+            else:
+                assert isinstance(engine, DeviceEngine) and weights is not None
+                outputs, states = workspace.run(engine, weights, arrays)
             if states and not self._home:
-                states = {name: view.copy() for name, view in states.items()}
+                states = {name: np.array(view) for name, view in states.items()}
             return outputs, states
         except RunError:
             if overflow := workspace.overflow():
@@ -101,6 +111,13 @@ class Compiled(Stateless):
             raise
         finally:
             self._idle.append(workspace)
+
+    def _new_workspace(self) -> HostWorkspace | DeviceWorkspace:
+        signature = self.build.signature
+        regions = self._home or Regions(signature)
+        if self._uses_sessions and isinstance(self._engine, DeviceEngine):
+            return DeviceWorkspace(signature, regions.session(self._engine))
+        return HostWorkspace(signature, regions)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         write_bundle(self.bundle, Path(folder))

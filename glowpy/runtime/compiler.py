@@ -55,7 +55,8 @@ class Compiler:
         self, functions: Mapping[str, Function], bounds: Mapping[str, int]
     ) -> Compiled:
         """One bundle with an entry for each function. The options name the first."""
-        self._need_glow_api("several entries")
+        if not self.backend.has_entries:
+            self._need_glow_api("several entries")
         check_entries(self.options.name, functions)
         sharing = Compiler(self.backend_name, replace(self.options, shares_weights=True))
         return self.build(link({name: sharing.plan(f) for name, f in functions.items()}), bounds)

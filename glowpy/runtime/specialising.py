@@ -12,6 +12,7 @@ from typing import Protocol
 from numpy.typing import ArrayLike
 
 from glowpy.backend import BuildOptions
+from glowpy.dlpack import host_or_device_array
 from glowpy.errors import UsageError
 from glowpy.frontend import SizedModel, as_arrays
 from glowpy.graph import Array, Function
@@ -48,7 +49,7 @@ class Specialising(Stateless):
         ]
 
     def advance(self, inputs: Mapping[str, ArrayLike]) -> tuple[dict[str, Array], dict[str, Array]]:
-        arrays = as_arrays(self._model.shapes, inputs)
+        arrays = as_arrays(self._model.shapes, inputs, host_or_device_array)
         while True:
             try:
                 return self._compiled_for(arrays).advance(inputs)

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from glowpy.frontend import SizedModel
@@ -46,14 +47,14 @@ class Stateful(Executable):
             # An entry that does not read a state sets it with an output of that name.
             for name in outputs.keys() - self._types.keys():
                 if name in shared.names:
-                    shared.arrays[name] = outputs[name].copy()
+                    shared.arrays[name] = np.array(outputs[name])
         return outputs
 
     def _carried(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """The states that the caller leaves out."""
         kept = self._shared.arrays
         # Those that it gives are about to be overwritten, and a run that fails must change nothing.
-        kept |= {name: kept[name].copy() for name in inputs if name in kept}
+        kept |= {name: np.array(kept[name]) for name in inputs if name in kept}
         known = {**self._model.initial_state, **kept}
         carried = {name: known[name] for name in self._states if name in known}
         if len(carried) < len(self._states):

@@ -67,7 +67,8 @@ class Programs:
         mutable = max(old.mutable_bytes, needed.mutable_bytes)
         arena = max(old.arena_bytes, needed.arena_bytes)
         if not self._home or (mutable, arena) != (old.mutable_bytes, old.arena_bytes):
-            self._home = Regions(replace(old, mutable_bytes=mutable, arena_bytes=arena))
+            signature = replace(old, mutable_bytes=mutable, arena_bytes=arena)
+            self._home = Regions(signature, keeps_state_on_host=True)
 
 
 def _return_free_memory() -> None:

@@ -107,7 +107,11 @@ def test_entries_share_state(tmp_path):
         ({"a": scaling(), "a_parallel": scaling()}, {}, "has another a_parallel"),
         ({"a": scaling(), "A": scaling()}, {}, "has another A_DIMENSION_COUNT"),
         ({"a": scaling(), "b": FASHION}, {}, "'b' leaves open 'batch'"),
-        ({"a": scaling(), "b": scaling()}, {"backend": "cuda"}, "cannot honour several entries"),
+        (
+            {"a": scaling(), "b": scaling()},
+            {"backend": "interpreter"},
+            "cannot honour several entries",
+        ),
         ({"a": scaling(), "b": scaling()}, {"devices": ["cpu"]}, "cannot be split"),
         (
             {

@@ -1,12 +1,11 @@
 """A fixed sample of ONNX's node cases. `tools.conformance --backend cuda --emulate` runs all."""
 
 import zlib
-from contextlib import nullcontext
 
 import pytest
 
 from tests.c_programs import needs
-from tests.cuda.emulating import ON_GPU, emulated_backend
+from tests.cuda.emulating import gpu_or_emulation
 from tools import conformance
 
 pytestmark = needs("g++")
@@ -23,7 +22,7 @@ def test_a_sample_of_the_node_cases(order):
         if zlib.crc32(f"{order} {case.name}".encode()) % ONE_IN == 0
     ]
     assert len(sample) > 5
-    with nullcontext() if ON_GPU else emulated_backend(order):
+    with gpu_or_emulation(order):
         outcomes = {case.name: conformance.run_case(case, "cuda") for case in sample}
     assert conformance.surprises(outcomes) == []
 

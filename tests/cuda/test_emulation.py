@@ -97,16 +97,25 @@ def test_a_missing_barrier_shows_in_one_of_the_orders(probe, name, distance, luc
     np.testing.assert_array_equal(probe(name, unlucky).output, dirt)
 
 
-@pytest.mark.parametrize("order", ORDERS)
-def test_removing_a_barrier_from_an_emitted_product_shows(order):
-    function = function_of(lambda a, b: a @ b, (40, 100), (100, 50))
+@pytest.mark.parametrize(
+    ("order", "statement", "weaker"),
+    [
+        ("forward", b"__pipeline_wait_prior(ahead - 1);", b""),
+        ("reverse", b"__pipeline_wait_prior(ahead - 1);", b"__pipeline_wait_prior(ahead);"),
+        ("forward", b"__syncthreads();  // Every thread's share", b"//"),
+        ("reverse", b"__syncthreads();  // The sums take", b"//"),
+    ],
+    ids=["no wait", "short wait", "no barrier after the wait", "no barrier at the end"],
+)
+def test_weakening_an_emitted_product_shows(order, statement, weaker):
+    function = function_of(lambda a, b: a @ b, (40, 400), (400, 64))
     arrays = random_arrays(function)
     with emulated_backend(order):
-        run = Runner(function, "cuda")
+        run = Runner(function, "cuda", cpu="sm_80+1sm")
         assert_close(run(arrays), function.evaluate(arrays))
         code = run.engine.code
-        before, _, after = code.files[".cu"].rpartition(b"__syncthreads();")
-        run.engine = run.backend.load(replace(code, files={".cu": before + after}))
+        source = code.files[".cu"].replace(statement, weaker)
+        run.engine = run.backend.load(replace(code, files={**code.files, ".cu": source}))
         racing = run(arrays)
     with pytest.raises(AssertionError):
         assert_close(racing, function.evaluate(arrays))

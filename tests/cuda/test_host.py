@@ -1,5 +1,6 @@
 """The host's side of a CUDA bundle, run on the host: control flow, errors, files and the C API."""
 
+import json
 import shlex
 
 import numpy as np
@@ -7,15 +8,17 @@ import pytest
 from click.testing import CliRunner
 
 import glowpy
-from glowpy import RunError, Status, ops
+from glowpy import RunError, ops
+from glowpy.backend import BuildOptions
+from glowpy.backends.cuda import CudaBackend
+from glowpy.backends.cuda.runtime import cache, toolchain
 from glowpy.cli.commands import glowpy as command_line
-from glowpy.graph import Symbol
 from glowpy.graph.node import origin
-from glowpy.ops.indexing import Scatter
+from glowpy.ops.control import loop
 from tests.c_programs import CC, STRICT, execute, needs
 from tests.compiling import Runner, assert_close, function_of
 from tests.cuda.emulating import emulated_backend, emulated_compiler
-from tests.ir.test_control_flow import W, X, collatz, leading_rows, measured, recurrence
+from tests.ir.test_control_flow import X
 from tests.sample_models import saved
 
 pytestmark = needs("g++")
@@ -40,52 +43,6 @@ def invoke(line):
     return CliRunner().invoke(command_line, shlex.split(line), catch_exceptions=False)
 
 
-def status_of(call, *arguments):
-    with pytest.raises(RunError) as error:
-        call(*arguments)
-    return error.value.status
-
-
-def test_branches_in_a_loop_that_data_ends(emulated):
-    run = Runner(measured(collatz, (), dtype=np.int64), "cuda")
-    assert run([np.array(6)])[0].tolist() == [3, 10, 5, 16, 8, 4, 2, 1]
-    assert run([np.array(1)])[0].tolist() == []
-
-
-def test_a_bounded_recurrence_with_state(emulated):
-    length = Symbol("t", 0, 5)
-    function = function_of(lambda x, _: recurrence(x), (length.dim, 8), (8, 8))
-    state = function.inputs[1]
-    function = function.replace(updates={state: state.transpose()})
-    run = Runner(function, "cuda")
-    for size in (0, 4):
-        arguments = [X[:size], W], {length: size}
-        assert_close(run(*arguments), function.evaluate(*arguments))
-    assert status_of(run, [np.zeros((6, 8), np.float32), W], {length: 6}) is Status.BAD_DIMENSION
-
-
-def test_a_measured_size_needs_no_wait_and_is_checked(emulated):
-    function = measured(leading_rows, (5, 8), bounds={"rows": 4})
-    run = Runner(function, "cuda")
-    assert b"queue.read" not in run.engine.code.files[".cu"]
-    assert status_of(run, [abs(X)]) is Status.BAD_DIMENSION
-    for count in (0, 3):
-        x = np.where(np.arange(5)[:, None] < count, abs(X), -abs(X))
-        assert_close(run([x]), function.evaluate([x]))
-
-
-def test_a_wild_value_is_an_error_that_the_next_run_forgets(emulated):
-    def build(i, j, k):
-        return ops.take(i, i), Scatter()(j, j, j), 7 % k
-
-    function = function_of(build, (3,), (3,), (3,), dtype=np.int64)
-    run, tame = Runner(function, "cuda"), np.array([1, 2, -1])
-    assert status_of(run, [np.array([0, -(2**63), 0]), tame, tame]) is Status.BAD_INDEX
-    assert status_of(run, [tame, tame + 1, tame]) is Status.BAD_INDEX
-    assert status_of(run, [tame, tame, tame - 1]) is Status.DIVISION_BY_ZERO
-    assert_close(run([tame] * 3), function.evaluate([tame] * 3))
-
-
 def test_a_machine_that_cannot_run_it_is_a_clear_error(emulated, monkeypatch):
     # A device of its own, as the models of other tests may still hold memory on the first few.
     monkeypatch.setenv("EMULATED_CUDA_DEVICES", "9")
@@ -106,8 +63,9 @@ def test_a_machine_that_cannot_run_it_is_a_clear_error(emulated, monkeypatch):
     assert_close(run([X]), [np.tanh(X)])
 
 
-def test_only_running_needs_nvcc(model, monkeypatch):
+def test_only_running_needs_a_compiler(model, monkeypatch):
     monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr(toolchain, "installed_nvrtc", lambda: None)
     compiled = invoke("compile m.onnx --backend cuda --cpu sm_90 -o bundle")
     assert "nvcc -std=c++17 -arch=sm_90 -Ibundle app.c bundle/m.cu" in compiled.stdout
     with pytest.raises(glowpy.BundleError, match="needs nvcc"):
@@ -187,3 +145,54 @@ def test_the_c_api_and_main_with_names_that_look_like_code(tmp_path):
     run(*emulated_compiler(), "-x", "none", "main.o", "m.o", "-o", "m")
     printed = run("./m", "--device", 1, "--dim", 'size*/"', 2, "--input", "x", "x")
     assert "y: float32[2, 3] 0 1 2 0 ..." in printed and "on device 1" in printed
+
+
+def test_each_layer_is_timed_as_often_as_it_runs(emulated, tmp_path):
+    module = glowpy.Module()
+    (y,) = loop(lambda _, x: [ops.tanh(x @ x)], 3, [module.input("x", (8, 8))])
+    module.define({"y": y.sum()})
+    glowpy.export(module, tmp_path / "m.onnx")
+    result = invoke(f"bench {tmp_path / 'm.onnx'} --backend cuda --per-layer --runs 2 --json")
+    layers = json.loads(result.stdout)["layers"]
+    assert [layer["calls"] for layer in layers if "MatMul" in layer["kernel"]] == [3]
+    assert all(layer["milliseconds"] > 0 for layer in layers)
+
+
+def test_tiles_are_for_the_gpu_that_is_here_and_the_code_for_any(emulated, monkeypatch):
+    monkeypatch.setenv("EMULATED_CUDA_DEVICES", "8")
+    monkeypatch.setenv("EMULATED_CUDA_MULTIPROCESSORS", "3")
+    here, named = (CudaBackend(BuildOptions(cpu=cpu, device=6)).target for cpu in (None, "sm_90"))
+    assert (here.architecture, here.multiprocessors, named.multiprocessors) == ("sm_80", 3, 132)
+
+
+class Counting(toolchain.Toolchain):
+    identity, calls = "counting", 0
+
+    def compile(self, source, architecture):
+        self.calls += 1
+        return f"{architecture} {source}".encode()
+
+
+def test_compiled_kernels_are_kept_checked_and_bounded(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOWPY_CACHE", str(tmp_path))
+    compiler = Counting()
+
+    def calls_after(source, architecture="sm_90"):
+        assert (
+            cache.compile_cached(compiler, source, architecture)
+            == f"{architecture} {source}".encode()
+        )
+        return compiler.calls
+
+    assert [calls_after("a"), calls_after("a")] == [1, 1]
+    (entry,) = (tmp_path / "cuda").iterdir()
+    entry.write_bytes(entry.read_bytes()[:-1] + b"b")
+    assert [calls_after("a"), calls_after("a"), calls_after("a", "sm_80")] == [2, 2, 3]
+    (tmp_path / "cuda").chmod(0o777)
+    assert calls_after("a") == 4, "others could have written the entry"
+    (tmp_path / "cuda").chmod(0o700)
+    monkeypatch.setattr(cache, "_MOST_BYTES", 50)
+    assert calls_after("b") == 5 and len([*(tmp_path / "cuda").iterdir()]) == 1
+    monkeypatch.setenv("GLOWPY_CACHE", str(tmp_path / "file"))
+    (tmp_path / "file").touch()
+    assert [calls_after("b"), calls_after("b")] == [6, 7]

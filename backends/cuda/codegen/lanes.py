@@ -41,6 +41,12 @@ class Lanes:
         pack = self._k.let("pack", f"load<{self.width}>(&{first})", "auto")
         return f"{pack}.lanes[{self.lane}]"
 
+    def pack(self, tensor: Tensor) -> str:
+        """All the lanes' elements of the tensor, as an initialiser of a `Pack`."""
+        if self._are_packed(tensor):
+            return f"load<{self.width}>(&{tensor.at(*self._outer, self._inner)})"
+        return f"{{{', '.join(self._single(tensor, str(lane)) for lane in range(self.width))}}}"
+
     def write(self, tensor: Tensor, element: Callable[[], str]) -> None:
         """Call `element` within `each`, and store what it gives."""
         k, is_packed = self._k, self._are_packed(tensor)
@@ -56,7 +62,7 @@ class Lanes:
     def _are_packed(self, tensor: Tensor) -> bool:
         return 1 < self.width <= tensor.widest(self._inner)
 
-    def _single(self, tensor: Tensor) -> str:
+    def _single(self, tensor: Tensor, lane: str = "") -> str:
         inner = self._inner
-        at = inner if self.width == 1 else inner.named(f"({inner.name} + {self.lane})")
+        at = inner if self.width == 1 else inner.named(f"({inner.name} + {lane or self.lane})")
         return tensor.at(*self._outer, at)

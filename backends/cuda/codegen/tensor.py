@@ -55,6 +55,8 @@ class Tensor:
     layout: Layout
     start: str = "0"
     """Where the first element is, from `pointer`."""
+    memory: str = "global"
+    """As product.cuh's `Memory` names it."""
 
     @property
     def shape(self) -> Shape:
@@ -69,7 +71,7 @@ class Tensor:
         """The offset of a coordinate on one axis."""
         return times(coordinate, self.k.dim(self.layout.strides[axis]))
 
-    def widest(self, counter: Counter, limit: int = 8) -> int:
+    def widest(self, counter: Counter, limit: int = WIDEST_BYTES) -> int:
         """How many of the counter's elements one aligned access can always reach."""
         sizes, strides = self._walk(counter)
         if not sizes or strides[-1] != 1:
@@ -93,4 +95,5 @@ class Tensor:
 
 def common_width(lengths: Sequence[Dim], limit: int) -> int:
     """The largest power of two, up to `limit`, that divides all these."""
-    return next(w for w in (8, 4, 2, 1) if w <= limit and all(is_multiple(n, w) for n in lengths))
+    allowed = (width for width in (16, 8, 4, 2, 1) if width <= limit)
+    return next(width for width in allowed if all(is_multiple(n, width) for n in lengths))

@@ -54,20 +54,33 @@ class Writer:
 class KernelWriter(Writer):
     """A kernel reads the dimensions on the device, and its grid is made for their upper bounds."""
 
-    def __init__(self, slots: Mapping[Symbol, Buffer]) -> None:
+    def __init__(self, slots: Mapping[Symbol, Buffer], writes_state: bool = False) -> None:
         super().__init__()
         self.blocks = self.threads = 1
+        self.shared_bytes = 0
+        """Of dynamic shared memory."""
         self.libraries: set[str] = set()
         """The templates whose functions it calls."""
+        self.can_halt = True
+        self.awaits_operands = False
+        """Whether its own statements call `await_operands`, so that they can read weights first."""
+        self._writes_state = writes_state
         self._slots = slots
         self._prologue = Writer()
-        self._prologue.line("if (run.is_halted()) return;")
         self._symbols: dict[Symbol, str] = {}
         self._sizes: dict[Dim, str] = {}
 
     @property
     def body(self) -> str:
-        return "\n".join([*self._prologue.lines, *self.lines])
+        guards = Writer()
+        if self.can_halt:
+            guards.line("if (run.is_halted()) return;")
+        guards.lines += self._prologue.lines
+        if self._writes_state or not self.awaits_operands:
+            guards.line("await_operands();")
+        if self._writes_state:
+            guards.line("if (run.has_failed()) return;  // A run that fails changes no state.")
+        return "\n".join([*guards.lines, *self.lines])
 
     def slot(self, symbol: Symbol) -> str:
         return f"run.dimension({self._slots[symbol].offset})"
@@ -89,7 +102,9 @@ class KernelWriter(Writer):
         self.blocks, self.threads = dims.upper_bound(count), threads
         block = self.let("block", "blockIdx.x")
         if not isinstance(count, int):
-            self.line(f"if ({block} >= {self.dim(count)}) return;")
+            # The next kernel waits only for this one, which so must not end before the last.
+            wait = " await_operands()" if self.awaits_operands else ""
+            self.line(f"if ({block} >= {self.dim(count)}) return{wait};")
         return block
 
     def each_thread(self, stem: str, count: Dim, width: int = 1) -> str:

@@ -1,31 +1,34 @@
 """Attention: a product, a row program and a second product, with no buffer for the scores.
 
 A block takes a few queries, and keeps their scores in shared memory. Rows that are too long for it
-are scored a piece at a time, once for each pass of the row program; a softmax takes two. So any
-mask and any row program will do, and the weights are rounded just as they would be in memory.
+are scored a piece at a time: once for a plain softmax, and otherwise once for each pass of the row
+program. So any mask and any row program will do.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 from glowpy.backends.cuda.codegen.arithmetic import plus, times
-from glowpy.backends.cuda.codegen.formats import c_type, sum_dtype
+from glowpy.backends.cuda.codegen.formats import c_type, narrow, sum_dtype
 from glowpy.backends.cuda.codegen.lanes import widths
 from glowpy.backends.cuda.codegen.tensor import Counter, Tensor, coordinates
 from glowpy.backends.cuda.codegen.writer import KernelWriter
 from glowpy.backends.cuda.kernels.base import CudaKernel
-from glowpy.backends.cuda.kernels.products import Matrices, Product, declare_tile
-from glowpy.backends.cuda.kernels.rows import Rows, RowWriter
-from glowpy.backends.cuda.kernels.tiles import FLAT, LONG_SUM, make_tile
-from glowpy.backends.cuda.kernels.totals import Team
+from glowpy.backends.cuda.kernels.cost import LONG_SUM
+from glowpy.backends.cuda.kernels.products import Matrices, Product
+from glowpy.backends.cuda.kernels.row_writer import Pieces, RowWriter
+from glowpy.backends.cuda.kernels.rows import Rows
+from glowpy.backends.cuda.kernels.tiles import SHARED_BYTES, Tile, fastest_kind, tiles_of
+from glowpy.backends.cuda.kernels.totals import Team, softmax_logits
 from glowpy.graph import DType, Shape, Value, dims
 from glowpy.ops.views import Layout
 
-_QUERIES, _TILE_COLUMNS = FLAT
-# A block has 48 KiB of static shared memory, and its tile needs the rest.
+_QUERIES = 16
+_SHORT_ROW = 256
+# Its own arrays are static, which allows 48 KiB, and its tiles need the rest.
 _SHARED_BYTES = 36 * 1024
 
 
@@ -36,7 +39,7 @@ def suits_a_block(scoring: Product, mixing: Product) -> bool:
     queries, keys = map(dims.upper_bound, scores.shape[-2:])
     piece = _keys_at_once(scoring, mixing)
     # Long rows for a few queries, as in decoding, have few scores and would make few blocks.
-    is_worth_it = piece >= keys or (piece > 0 and queries > _QUERIES)
+    is_worth_it = piece > 0 and (queries > _QUERIES or keys <= min(piece, _SHORT_ROW))
     return is_worth_it and dims.upper_bound(scoring.depth) <= LONG_SUM
 
 
@@ -50,13 +53,39 @@ def _keys_at_once(scoring: Product, mixing: Product) -> int:
     if _pitch(keys) * key_bytes <= _SHARED_BYTES:
         return keys
     sums = _QUERIES * _pitch(dims.upper_bound(mixed.shape[-1])) * sum_dtype(mixed.dtype).itemsize
-    pieces = range(4 * _TILE_COLUMNS, 0, -_TILE_COLUMNS)
+    pieces = (256, 128, 64)
     return next((n for n in pieces if _pitch(n) * key_bytes + sums <= _SHARED_BYTES), 0)
 
 
 def _pitch(length: int) -> int:
     """Room for a row: aligned for the widest access, and with a warp's four rows in other banks."""
     return -(-length // 32) * 32 + 8
+
+
+def _tiles_for(scoring: Product, mixing: Product, keys: int, room: int) -> tuple[Tile, Tile]:
+    """One for each product, with equally many threads. Few large slabs mean few waits."""
+    first, second = scoring.problem, mixing.problem
+    kind, other = (fastest_kind(p.left, p.right, p.target) for p in (first, second))
+    if kind != other or kind == "simple":
+        scores, sums = (tiles_of("simple", problem.left)[-1] for problem in (first, second))
+        return scores, sums
+    narrowest = 16 if kind == "tensor" else 32
+
+    def tile(dtype: DType, columns: int, depth: int, stages: int) -> Tile:
+        width = max(narrowest, columns // 8)
+        slices = 8 * width // columns
+        return Tile(kind, dtype, _QUERIES, columns, depth, _QUERIES, width, slices, stages)
+
+    depth = min(64, 128 // first.left.itemsize)
+    sizes = [(256, 2), (256, 3), (128, 2), (128, 3)][2 * (keys <= 128) :]
+    choices = [tile(first.left, columns, depth, stages) for columns, stages in sizes]
+    fitting = [tile for tile in choices if tile.shared_bytes(first.depth) <= room]
+    whole = [tile for tile in fitting if tile.slabs(first.depth) <= tile.stages]
+    stages = 3 if second.left.itemsize == 4 else 4
+    mixed = tile(second.left, 64, 64, stages)
+    return (whole[0] if whole else fitting[-1]), (
+        mixed if mixed.shared_bytes(keys) <= room else tile(second.left, 64, 64, 2)
+    )
 
 
 @dataclass(frozen=True)
@@ -74,15 +103,18 @@ class Attention(CudaKernel):
 
     def emit(self, k: KernelWriter, output: Tensor, inputs: Sequence[Tensor]) -> None:
         block = _Block(self, output, inputs)
-        if block.is_streamed:
-            block.clear_sums()
-            block.weigh()  # Its passes score and mix.
-            block.finish_sums()
-        else:
+        if not block.is_streamed:
             block.score("0", block.keys)
-            block.weigh()
+            block.row_writer().emit()
             k.line("__syncthreads();")
             block.mix()
+        elif (logits := softmax_logits(self.weighting.group.body)) is not None:
+            block.clear_sums()
+            block.finish_sums(block.attend_online(logits))
+        else:
+            block.clear_sums()
+            block.row_writer(block.pieces).emit()  # Its passes score and mix.
+            block.finish_sums()
 
 
 class _Block:
@@ -99,43 +131,76 @@ class _Block:
         self.keys, self.piece = k.dim(keys), _keys_at_once(kernel.scoring, kernel.mixing)
         self.is_streamed = self.piece < dims.upper_bound(keys)
 
-        tile = make_tile(FLAT, kernel.scoring.anchor.result.dtype, kernel.scoring.target)
-        self._team = Team(tile.threads // _QUERIES)
-        counts = [dims.product(batch_shape), dims.ceildiv(queries, _QUERIES)]
-        batch, down = coordinates(k, k.each_block(dims.product(counts), tile.threads), counts)
-        k.let("batch", batch)
-        k.let("first_row", times(down, str(_QUERIES)))
-        declare_tile(k, tile)
         self._arrays = {
             kernel.mixing.anchor.operands[0].dtype: "weights",
             self.scores.dtype: "scores",
         }
+        own = sum(_QUERIES * _pitch(self.piece) * dtype.itemsize for dtype in self._arrays)
+        room = SHARED_BYTES - (_SHARED_BYTES if self.is_streamed else own)
+        self._scoring, self._mixing = _tiles_for(kernel.scoring, kernel.mixing, self.piece, room)
+
+        threads = self._scoring.threads
+        self._team = Team(threads // _QUERIES)
+        counts = [dims.product(batch_shape), dims.ceildiv(queries, _QUERIES)]
+        batch, down = coordinates(k, k.each_block(dims.product(counts), threads), counts)
+        k.let("batch", batch)
+        k.let("first_row", times(down, str(_QUERIES)))
+        k.let("query", plus("first_row", self._team.number))
         for dtype, array in self._arrays.items():
             self._declare(array, dtype, self.piece)
 
     def score(self, first_key: str, end: str) -> None:
-        stage = self.kernel.scoring
+        stage, tile = self.kernel.scoring, self._scoring
         scores = self._piece_of(stage.group.body.results[0])
-        for matrices, column in self._tiles(stage, scores, self._inputs[0], first_key, end):
-            matrices.multiply(column)
+        # A tile may be wider than the piece, and must not score the next one's keys.
+        matrices = Matrices(stage, scores, self._inputs[0], len(scores.shape) - 2, end)
+        with self._tiles(tile, first_key, end) as column:
+            matrices.multiply(tile, column)
 
-    def weigh(self) -> None:
+    def row_writer(self, pieces: Pieces | None = None) -> RowWriter:
         k, group = self.k, self.kernel.weighting.group
         weights, operands = self._piece_of(group.body.results[0]), list(self._inputs[1])
         operands.insert(self.kernel.scores_position, self._piece_of(self.scores))
         shape, last = weights.shape, len(weights.shape) - 1
-        query = k.let("query", plus("first_row", self._team.number))
-        row = Counter.over("batch", shape, range(last - 1)), Counter.over(query, shape, [last - 1])
-        key, exists = Counter.over("key", shape, [last]), f"{query} < {k.dim(shape[-2])}"
+        row = (
+            Counter.over("batch", shape, range(last - 1)),
+            Counter.over("query", shape, [last - 1]),
+        )
+        key, exists = Counter.over("key", shape, [last]), f"query < {k.dim(shape[-2])}"
         width = max(widths(key, [weights, *operands]))
-        pieces = self._pieces if self.is_streamed else None
-        RowWriter(group, weights, operands, row, key, width, self._team, exists, pieces).emit()
+        return RowWriter(group, weights, operands, row, key, width, self._team, exists, pieces)
 
     def mix(self, keys: tuple[str, str] | None = None) -> None:
         """Multiply by the values: all into the output, or those of some keys into the sums."""
-        end = self.k.dim(self.output.shape[-1])
-        for matrices, column in self._tiles(self.kernel.mixing, self.output, self._mixed, "0", end):
-            matrices.multiply(column, keys, self._sums if keys else None, "add_to")
+        shape, tile = self.output.shape, self._mixing
+        matrices = Matrices(self.kernel.mixing, self.output, self._mixed, len(shape) - 2)
+        with self._tiles(tile, "0", self.k.dim(shape[-1])) as column:
+            if keys:
+                matrices.multiply(tile, column, (*keys, self.piece), added_to=self._sums)
+            else:
+                matrices.multiply(tile, column)
+
+    def attend_online(self, logits: Value) -> str:
+        """Online softmax: weights are relative to the peak so far, and when that rises, the sums
+        shrink to suit. It gives what the sums must still be divided by.
+        """
+        k, sums, team = self.k, self._sums, self._team
+        rows = self.row_writer(lambda *_: nullcontext(("first_key", "end_key")))
+        k.libraries.add("rows.cuh")
+        k.line("OnlineSoftmax softmax;")
+        with self.pieces([self.scores], is_last=True):
+            k.line("float peak = softmax.peak;")
+            with rows.each_pack(logits) as (lanes, logit), lanes.each():
+                k.line(f"peak = maximum(peak, {logit()});")
+            shrink = k.let("shrink", f"softmax.raise<{team.lanes}>(peak)", "float")
+            with k.loop("at", k.dim(sums.shape[-1]), team.member, team.size) as at:
+                k.line(f"{sums.at(sums.along(-2, 'query'), at)} *= {shrink};")
+            with rows.each_pack(logits) as (lanes, logit):
+                weight = narrow("softmax.weigh({})", rows.output.dtype)
+                lanes.write(rows.output, lambda: weight.format(logit()))
+        # With no keys the sums are empty, and stay zero.
+        total = k.let("normaliser", f"softmax.normaliser<{team.lanes}>()", "float")
+        return k.let("divisor", f"{self.keys} == 0 ? 1.0f : {total}", "float")
 
     def clear_sums(self) -> None:
         k, sums = self.k, self._sums
@@ -144,7 +209,7 @@ class _Block:
             k.line(f"{sums.pointer}[{at}] = 0;")
         k.line("__syncthreads();")
 
-    def finish_sums(self) -> None:
+    def finish_sums(self, divisor: str = "") -> None:
         k, shape = self.k, self.output.shape
         matrices = Matrices(self.kernel.mixing, self.output, self._mixed, len(shape) - 2)
         width = matrices.width_for(self.output)
@@ -155,14 +220,17 @@ class _Block:
             k.loop("at", k.dim(shape[-1]), start, step) as at,
         ):
             place = [matrices.batch, matrices.row, matrices.column.named(at)]
-            k.let("sums", f"load<{width}>(&{self._sums.at(*place)})", "auto")
+            k.line(f"auto sums = load<{width}>(&{self._sums.at(*place)});")
+            if divisor:
+                k.line(f"for (float &sum : sums.lanes) sum /= {divisor};")
             matrices.store_sums(place, width)
 
     @contextmanager
-    def _pieces(self, reads: Collection[Value], is_last: bool) -> Iterator[tuple[str, str]]:
+    def pieces(self, reads: Collection[Value], is_last: bool) -> Iterator[tuple[str, str]]:
         k, keys, piece = self.k, self.keys, self.piece
         with k.block(f"for (Index first_key = 0; first_key < {keys}; first_key += {piece})"):
-            end = k.let("end_key", f"least(first_key + {piece}, {keys})")
+            end = "end_key"
+            k.line(f"const Index {end} = least(first_key + {piece}, {keys});")
             if self.scores in reads:
                 self.score("first_key", end)
             yield "first_key", end
@@ -186,16 +254,16 @@ class _Block:
 
     def _shared(self, array: str, dtype: DType, shape: Shape, length: int, start: str) -> Tensor:
         layout = Layout(shape, (*[0] * (len(shape) - 2), _pitch(length), 1))
-        return Tensor(self.k, array, dtype, layout, plus(f"-first_row * {_pitch(length)}", start))
+        first = plus(f"-first_row * {_pitch(length)}", start)
+        return Tensor(self.k, array, dtype, layout, first, "shared")
 
     def _declare(self, array: str, dtype: DType, length: int) -> int:
         size = _QUERIES * _pitch(length)
         self.k.line(f"__shared__ __align__(16) {c_type(dtype)} {array}[{size}];")
         return size
 
-    def _tiles(
-        self, stage: Product, result: Tensor, operands: Sequence[Tensor], first: str, end: str
-    ) -> Iterator[tuple[Matrices, str]]:
-        with self.k.loop("first_column", end, first, _TILE_COLUMNS) as column:
-            yield Matrices(stage, result, operands, len(result.shape) - 2), column
+    @contextmanager
+    def _tiles(self, tile: Tile, first: str, end: str) -> Iterator[str]:
+        with self.k.loop("first_column", end, first, tile.columns) as column:
+            yield column
             self.k.line("__syncthreads();")

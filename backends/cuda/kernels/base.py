@@ -37,15 +37,20 @@ class CudaKernel(Kernel):
         place: Sequence[Counter],
         width: int = 1,
         anchor_result: Callable[[str], str] | None = None,
+        held: str = "",
     ) -> None:
         """Do the element-wise work for `width` elements along the last counter, and store them.
 
-        `anchor_result` gives the anchor's element for a lane.
+        `anchor_result` gives the anchor's element for a lane. `held` names a struct with a pack of
+        each other operand, if those are loaded already.
         """
         k, body = output.k, self.group.body
         lanes, skipped = Lanes(k, place, width), len(self.anchor.operands) if anchor_result else 0
         operands = zip(body.inputs[skipped:], inputs[skipped:], strict=True)
-        elements: dict[Value, str] = {x: lanes.read(tensor) for x, tensor in operands}
+        elements: dict[Value, str] = {
+            x: f"{held}.{tensor.pointer}.lanes[{lanes.lane}]" if held else lanes.read(tensor)
+            for x, tensor in operands
+        }
 
         def result() -> str:
             known = {}

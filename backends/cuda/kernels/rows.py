@@ -2,37 +2,67 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from functools import partial
 
 from glowpy.backends.cuda.codegen.arithmetic import plus, times
-from glowpy.backends.cuda.codegen.expressions import Expression
-from glowpy.backends.cuda.codegen.lanes import Lanes, widths
-from glowpy.backends.cuda.codegen.tensor import Counter, Tensor
+from glowpy.backends.cuda.codegen.lanes import widths
+from glowpy.backends.cuda.codegen.tensor import Counter, Tensor, coordinates
 from glowpy.backends.cuda.codegen.writer import BLOCK, WARP, KernelWriter
-from glowpy.backends.cuda.kernels.base import CudaKernel
-from glowpy.backends.cuda.kernels.totals import Normaliser, Team, Total, sum_of_exponentials
-from glowpy.graph import Node, Value, dims
-from glowpy.graph.function import topological_order
+from glowpy.backends.cuda.kernels.base import CudaKernel, Emit
+from glowpy.backends.cuda.kernels.row_writer import Part, RowWriter, reductions_in
+from glowpy.backends.cuda.kernels.totals import PARTIAL_BYTES, Team
+from glowpy.backends.cuda.target import Target
+from glowpy.graph import dims
 from glowpy.ir.strides import memory_order
-from glowpy.ops.reductions import Reduce
 from glowpy.passes import Fused
 
-# A row of more packs than this is worth a whole block.
-_LONG_ROW = 512
-
-Pieces: TypeAlias = Callable[[Collection[Value], bool], AbstractContextManager[tuple[str, str]]]
-"""Loops over a row that is never whole in memory, and gives each piece's first column and end.
-
-It is told which inputs the pass reads, and whether this pass is the one that stores.
-"""
+# A thread with at most so many packs of a row loads them once, and keeps them for every pass.
+_MOST_HELD = 8
+# A row is split between blocks only if each of their threads still gets this many elements.
+_LEAST_SHARE = 32
+_MOST_PARTS = 1024
 
 
 @dataclass(frozen=True)
 class Rows(CudaKernel):
-    def emit(self, k: KernelWriter, output: Tensor, inputs: Sequence[Tensor]) -> None:
+    """A few long rows are split between blocks. Each reduction is then a launch, which leaves its
+    parts' totals in scratch memory for the later ones.
+    """
+
+    target: Target
+    parts: int = 1
+
+    @staticmethod
+    def choose(group: Fused, target: Target) -> Rows:
+        assert group.rows
+        whole, (shape, reduced) = Rows(group, target), group.rows
+        rows, length = whole._sizes
+        is_contiguous = all(size == 1 for size in shape[reduced[-1] + 1 :])
+        blocks, sharers = (rows, BLOCK) if is_contiguous else (-(-rows // WARP), BLOCK // WARP)
+        parts = min(
+            4 * target.multiprocessors // max(1, blocks),
+            length // (_LEAST_SHARE * sharers),
+            group.most_scratch // max(1, whole._partial_bytes),
+            _MOST_PARTS,
+        )
+        # Further launches cost more than a few parts gain.
+        return Rows(group, target, parts) if parts >= 4 else whole
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.parts * self._partial_bytes if self.parts > 1 else 0
+
+    @property
+    def launches(self) -> dict[str, Emit]:
+        splits = range(len(reductions_in(self.group)) if self.parts > 1 else 0)
+        return {f"partial{n}": partial(self.emit, stage=n) for n in splits} | {"rows": self.emit}
+
+    def emit(
+        self, k: KernelWriter, output: Tensor, inputs: Sequence[Tensor], stage: int | None = None
+    ) -> None:
+        """With a `stage`, only the parts' totals of that reduction."""
         assert self.group.rows
         shape, reduced = self.group.rows
         fullest = max([*inputs, output], key=lambda t: sum(s != 0 for s in t.layout.strides))
@@ -41,88 +71,49 @@ class Rows(CudaKernel):
         column = Counter.over("column", shape, (axis for axis in order if axis in reduced))
         is_contiguous = not order or order[-1] in reduced
         width = max(widths(column, [output, *inputs])) if is_contiguous else 1
-        team = _team_for(dims.upper_bound(column.count) // width, is_contiguous)
+        rows, length = self._sizes
+        packs = -(-length // (self.parts * width))
+        team = self._team_for(packs, is_contiguous)
 
-        threads = BLOCK
+        threads = team.warps * WARP
         if team.warps == 1:
-            needed = max(1, dims.upper_bound(row.count)) * team.size
-            threads = min(BLOCK, -(-needed // WARP) * WARP)
+            threads = min(BLOCK, -(-max(1, rows) * team.size // WARP) * WARP)
         teams = threads // team.size
-        block = k.each_block(dims.ceildiv(row.count, teams), threads)
+        is_per_row = stage is None and output.shape != shape
+        counts = [dims.ceildiv(row.count, teams), 1 if is_per_row else self.parts]
+        block, part = coordinates(k, k.each_block(dims.product(counts), threads), counts)
         k.let(row.name, plus(times(block, str(teams)), team.number))
         exists = f"{row.name} < {k.dim(row.count)}"
-        RowWriter(self.group, output, inputs, [row], column, width, team, exists).emit()
+        writer = RowWriter(self.group, output, inputs, [row], column, width, team, exists)
+        if self.parts > 1:
+            writer.emit_part(Part(k.let("part", part), self.parts, packs * width, rows), stage)
+            return
+        if packs <= _MOST_HELD * team.size:
+            writer.hold(max(1, -(-packs // team.size)))
+        writer.emit()
 
+    def _team_for(self, packs: int, is_contiguous: bool) -> Team:
+        """Neighbouring lanes should read neighbouring elements, be they of one row or of many."""
+        warps = BLOCK // WARP
+        if not is_contiguous:
+            return Team(1, warps if packs >= 4 * warps else 1)
+        # A barrier costs little while there are too few rows to fill the GPU.
+        is_full = self._sizes[0] >= 16 * self.target.multiprocessors
+        wanted = -(-packs // (_MOST_HELD // 2 if is_full else 1))
+        if wanted > WARP:
+            return Team(WARP, min(warps, -(-wanted // WARP)))
+        return Team(min(WARP, 1 << (max(packs, 1) - 1).bit_length()))
 
-def _team_for(packs: int, is_contiguous: bool) -> Team:
-    """Neighbouring lanes should read neighbouring elements, be they of one row or of many."""
-    warps = BLOCK // WARP
-    if not is_contiguous:
-        return Team(1, warps if packs >= 4 * warps else 1)
-    if packs > _LONG_ROW:
-        return Team(WARP, warps)
-    return Team(min(WARP, 1 << (max(packs, 1) - 1).bit_length()))
-
-
-@dataclass
-class RowWriter:
-    """A team's work on its row: a pass for each reduction, and one to store the result.
-
-    A team whose row does not exist goes through the shuffles and barriers too.
-    """
-
-    group: Fused
-    output: Tensor
-    inputs: Sequence[Tensor]
-    row: Sequence[Counter]
-    column: Counter
-    width: int
-    team: Team
-    exists: str
-    pieces: Pieces | None = None
-
-    def emit(self) -> None:
-        k, body = self.output.k, self.group.body
-        self._tensors: dict[Value, Tensor] = dict(zip(body.inputs, self.inputs, strict=True))
-        self._known: dict[Value, str] = {}
-        self._member = k.let("member", self.team.member)
-        self._length = k.let("length", f"{self.exists} ? {k.dim(self.column.count)} : 0")
-
-        for node in body.nodes:
-            if isinstance(node.op, Reduce) and node.result not in self._known:
-                total = self._total(node)
-                with self._pass(node.operands[0], is_last=False) as (lanes, element), lanes.each():
-                    total.add(element())
-                self._known |= total.finish()
-
-        (result,) = body.results
+    @property
+    def _sizes(self) -> tuple[int, int]:
+        """The most rows, and their greatest length."""
         assert self.group.rows
-        if result.shape == self.group.rows[0]:
-            with self._pass(result, is_last=True) as (lanes, element):
-                lanes.write(self.output, element)
-        else:
-            with k.block(f"if ({self.exists} && {self._member} == 0)"):
-                row = Expression(k, lambda x: self._tensors[x].at(*self.row), self._known)
-                k.line(f"{self.output.at(*self.row)} = {row[result]};")
+        shape, reduced = self.group.rows
+        kept = (size for axis, size in enumerate(shape) if axis not in reduced)
+        length = dims.product(shape[axis] for axis in reduced)
+        return dims.upper_bound(dims.product(kept)), dims.upper_bound(length)
 
-    def _total(self, node: Node) -> Total:
-        k, terms = self.output.k, dims.upper_bound(self.column.count)
-        # An online softmax takes more exponentials, so it pays only where a pass is dear.
-        if self.pieces and (sum := sum_of_exponentials(node, self.group.body)):
-            return Normaliser(k, node, sum, self.team, terms)
-        return Total(k, node, self.team, terms)
-
-    @contextmanager
-    def _pass(self, value: Value, is_last: bool) -> Iterator[tuple[Lanes, Callable[[], str]]]:
-        """This thread's lanes of the row in turn, and what computes an element of `value`."""
-        k, nodes = self.output.k, topological_order([value], self._known)
-        needed = {value, *(x for node in nodes for x in node.operands)}
-        reads = dict.fromkeys(x for x in self._tensors if x in needed)
-        pieces = self.pieces(reads, is_last) if self.pieces else nullcontext(("0", ""))
-        with pieces as (first, end):
-            end = k.let("end", f"least({end}, {self._length})") if end else self._length
-            start = plus(first, times(self._member, str(self.width)))
-            with k.loop(self.column.name, end, start, self.team.size * self.width) as at:
-                lanes = Lanes(k, [*self.row, self.column.named(at)], self.width)
-                elements = {x: lanes.read(self._tensors[x]) for x in reads}
-                yield lanes, lambda: Expression(k, elements.__getitem__, self._known)[value]
+    @property
+    def _partial_bytes(self) -> int:
+        """For one part of every row."""
+        return len(reductions_in(self.group)) * self._sizes[0] * PARTIAL_BYTES

@@ -1,114 +1,163 @@
-"""The tiles that a block of a matrix product can compute, and choosing among them.
+"""The tiles that a block of a matrix product can compute."""
 
-The choice rests on an estimate of cycles, from rough rates of an A100. No GPU has tuned it.
-"""
+from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
+from itertools import product
+from typing import Literal, TypeAlias
 
 from glowpy.backends.cuda.codegen.formats import c_type, sum_dtype, sum_type
-from glowpy.backends.cuda.codegen.writer import WARP
+from glowpy.backends.cuda.codegen.writer import BLOCK, WARP
 from glowpy.backends.cuda.target import Target
 from glowpy.graph import DType
-from glowpy.graph.types import FLOAT32, HALVES
+from glowpy.graph.types import FLOAT32, HALVES, INT8
 
-# For each size of tile, largest first: a thread's rows, or with tensor cores a warp's share.
-_THREAD_ROWS = {(128, 64): 8, (64, 64): 4, (32, 32): 2, (16, 64): 2}
-_WARP_SHARES = {(128, 64): (32, 32), (64, 64): (32, 32), (32, 32): (16, 16), (16, 64): (16, 16)}
+Kind: TypeAlias = Literal["simple", "fma", "tensor", "dot"]
 
-FLAT = (16, 64)
-"""The size for a product with few rows."""
-LONG_SUM = 4096
-"""Past this many terms in one total, rounding errors build up."""
-DEEPEST_SLAB = 32
-"""A part of a sum starts at a multiple of this, so that every tile's loads stay aligned."""
+SHARED_BYTES = 99 * 1024
+"""The most that a block can have on every GPU from sm_80 up."""
+FEW_ROWS = 4
+"""Up to so many rows, a product is bound by reading its right operand, and suits a dot tile."""
 
-# What one multiprocessor does in a cycle. Tensor cores read each operand's bytes at one rate.
-_MULTIPLY_ADDS, _TENSOR_CORE_BYTES = 64, 2048
-_SHARED_BYTES, _GLOBAL_BYTES = 128, 24
-# In cycles: from asking for a slab to having it, and starting the kernel that adds a sum's parts.
-_LOAD_LATENCY, _LAUNCH = 500, 4000
-# The threads that a multiprocessor holds at once, with as many registers as a tile needs.
-_RESIDENT_THREADS = 768
-_SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
+_LIBRARIES: dict[Kind, tuple[str, ...]] = {
+    "simple": ("simple_tile.cuh",),
+    "fma": ("pipeline.cuh",),
+    "tensor": ("pipeline.cuh", "tensor_cores.cuh"),
+    "dot": ("dot_tile.cuh",),
+}
 
 
 @dataclass(frozen=True)
 class Tile:
-    rows: int
-    columns: int
-    depth: int
-    """Of a slab."""
-    threads: int
-    type: str
-    """In product.cuh or tensor_cores.cuh."""
-    libraries: tuple[str, ...]
-    step_cycles: float
-    """To read one step of its sums from shared memory, and to add it."""
-
-
-def make_tile(size: tuple[int, int], dtype: DType, target: Target) -> Tile:
-    rows, columns = size
-    if dtype in HALVES or (dtype == FLOAT32 and target.allows_tf32):
-        down, across = _WARP_SHARES[size]
-        type = f"TensorCoreTile<{c_type(dtype)}, {rows}, {columns}, {down}, {across}>"
-        warps, libraries = (rows // down) * (columns // across), ("product.cuh", "tensor_cores.cuh")
-        per_byte = rows * columns / _TENSOR_CORE_BYTES + warps * (down + across) / _SHARED_BYTES
-        depth = 64 // dtype.itemsize
-        return Tile(rows, columns, depth, WARP * warps, type, libraries, per_byte * dtype.itemsize)
-    own = _THREAD_ROWS[size]
-    type = f"RegisterTile<{sum_type(dtype)}, {rows}, {columns}, {own}>"
-    threads = rows // own * columns // 4
-    # A warp reads a whole row of the right slab, and the left elements of its own rows.
-    read = threads // WARP * (columns + WARP * 4 // columns * own) * sum_dtype(dtype).itemsize
-    cycles = rows * columns / _MULTIPLY_ADDS + read / _SHARED_BYTES
-    return Tile(rows, columns, 16, threads, type, ("product.cuh",), cycles)
-
-
-@dataclass(frozen=True)
-class Problem:
-    """A batch of matrix products, at its largest."""
-
-    batches: int
-    rows: int
-    columns: int
-    depth: int
+    kind: Kind
     dtype: DType
-    target: Target
-
-    def best_parts(self, most_scratch: int) -> int:
-        """Between how many blocks to split each sum, to keep the GPU busy and the sum accurate."""
-        fewest = max(1, self.depth // LONG_SUM)
-        most = min(self.depth // (2 * DEEPEST_SLAB), most_scratch // max(1, self._sums_bytes))
-        choices = [fewest, *(n for n in _SPLITS if fewest < n <= most)]
-        return min(choices, key=lambda parts: self.cycles(self.best_tile(parts), parts))
-
-    def best_tile(self, parts: int) -> Tile:
-        # The larger tiles' sums would not fit in shared memory at eight bytes each.
-        sizes = [size for size in _THREAD_ROWS if self.dtype.itemsize < 8 or size[0] <= 32]
-        tiles = (make_tile(size, self.dtype, self.target) for size in sizes)
-        return min(tiles, key=lambda tile: self.cycles(tile, parts))
-
-    def blocks(self, tile: Tile, parts: int) -> int:
-        tiles = -(-self.rows // tile.rows) * -(-self.columns // tile.columns)
-        return parts * self.batches * tiles
-
-    def cycles(self, tile: Tile, parts: int) -> float:
-        """Those of the multiprocessor with the most blocks, and then of adding the parts."""
-        count, total_bytes = self.target.multiprocessors, sum_dtype(self.dtype).itemsize
-        blocks = -(-self.blocks(tile, parts) // count)
-        loading = (tile.rows + tile.columns) * self.dtype.itemsize / _GLOBAL_BYTES
-        working = blocks * tile.depth * max(tile.step_cycles, loading)
-        # A block has one slab on its way at a time, and those that are resident wait together.
-        waiting = -(-blocks * tile.threads // _RESIDENT_THREADS) * _LOAD_LATENCY
-        slabs = -(-part_length(self.depth, parts) // tile.depth)
-        storing = blocks * tile.rows * tile.columns * total_bytes / _GLOBAL_BYTES
-        adding = _LAUNCH + parts * self._sums_bytes / (count * _GLOBAL_BYTES) if parts > 1 else 0
-        return slabs * max(working, waiting) + storing + adding
+    """Of its left operand."""
+    rows: int
+    columns: int
+    depth: int
+    """The steps of a slab."""
+    warp_rows: int
+    warp_columns: int
+    slices: int = 1
+    """How many warps divide the steps of one sum."""
+    stages: int = 2
+    """The most slabs that it has in shared memory."""
 
     @property
-    def _sums_bytes(self) -> int:
-        return self.batches * self.rows * self.columns * sum_dtype(self.dtype).itemsize
+    def warps(self) -> int:
+        return self.rows // self.warp_rows * (self.columns // self.warp_columns) * self.slices
+
+    @property
+    def threads(self) -> int:
+        return WARP * self.warps
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        return "product.cuh", *_LIBRARIES[self.kind]
+
+    @property
+    def total_bytes(self) -> int:
+        """Of one sum."""
+        return sum_dtype(self.dtype).itemsize
+
+    def slabs(self, steps: int) -> int:
+        return max(1, -(-steps // self.depth))
+
+    def shared_bytes(self, steps: int) -> int:
+        """For sums of at most so many steps. It is enough whichever way the operands run."""
+        sums = self.slices * self.rows * (self.columns + 4) * self.total_bytes
+        if self.kind == "dot":
+            return _aligned(sums)
+        if self.kind == "simple":
+            slabs = 2 * self.depth * (self.rows + self.columns + 8) * self.total_bytes
+        else:
+            stage = sum(self._lines_bytes(size) for size in (self.rows, self.columns))
+            slabs = min(self.stages, self.slabs(steps)) * stage
+        return _aligned(max(sums, slabs))
+
+    def _lines_bytes(self, size: int) -> int:
+        """That of pipeline.cuh's `Lines`."""
+        longer = max(size, self.depth)
+        padding = 2 * longer if self.dtype.itemsize == 1 else 16 * longer
+        return _aligned(size * self.depth * self.dtype.itemsize + padding)
+
+    def type(self, steps: int, is_ragged: bool = True) -> str:
+        """In C++, for at most so many steps. Unless it `is_ragged`, they fill whole slabs."""
+        size, total, room = (
+            (self.rows, self.columns),
+            sum_type(self.dtype),
+            self.shared_bytes(steps),
+        )
+        if self.kind == "simple":
+            thread_rows = self.warp_rows * self.warp_columns // (4 * WARP)
+            return _template("SimpleTile", total, *size, thread_rows, room)
+        if self.kind == "dot":
+            return _template("DotTile", total, *size, steps, self.threads, room)
+        share = self.warp_rows, self.warp_columns
+        warp = (
+            _template("FmaWarp", *share)
+            if self.kind == "fma"
+            else _template("TensorCoreWarp", c_type(self.dtype), *share)
+        )
+        slabs = self.slabs(steps)
+        stages = min(self.stages, slabs), slabs <= self.stages, is_ragged
+        return _template("PipelinedTile", warp, *size, self.depth, self.slices, *stages, room)
+
+    def __str__(self) -> str:
+        size, share = f"{self.rows}x{self.columns}", f"{self.warp_rows}x{self.warp_columns}"
+        return f"{self.kind} {size}x{self.depth}, {share}x{self.slices}, {self.stages} stages"
 
 
-def part_length(depth: int, parts: int) -> int:
-    return -(-depth // (parts * DEEPEST_SLAB)) * DEEPEST_SLAB
+def _template(name: str, *arguments: object) -> str:
+    words = (str(x).lower() if isinstance(x, bool) else str(x) for x in arguments)
+    return f"{name}<{', '.join(words)}>"
+
+
+def _aligned(size: int) -> int:
+    return -(-size // 32) * 32
+
+
+def fastest_kind(left: DType, right: DType, target: Target) -> Kind:
+    if left in HALVES or left == right == INT8 or (left == FLOAT32 and target.allows_tf32):
+        return "tensor"
+    return "fma" if left == FLOAT32 else "simple"
+
+
+@cache
+def tiles_of(kind: Kind, dtype: DType) -> list[Tile]:
+    if kind == "simple":
+        return list(_simple_tiles(dtype))
+    if kind == "dot":
+        sizes = product(range(1, FEW_ROWS + 1), (4, 8, 16, 32), (4, BLOCK // WARP))
+        return [Tile(kind, dtype, r, c, 64, r, c, slices=warps) for r, c, warps in sizes]
+    return list(_pipelined_tiles(kind, dtype))
+
+
+def _simple_tiles(dtype: DType) -> Iterator[Tile]:
+    for rows, columns, thread_rows in (128, 64, 8), (64, 64, 4), (32, 32, 2), (16, 64, 2):
+        # The larger tiles' sums would not fit in registers at eight bytes each.
+        if dtype.itemsize < 8 or rows <= 32:
+            yield Tile(
+                "simple", dtype, rows, columns, 16, 4 * WARP // columns * thread_rows, columns
+            )
+
+
+def _pipelined_tiles(kind: Kind, dtype: DType) -> Iterator[Tile]:
+    """Four or eight warps. Heights that are no power of two waste less on 49 or 197 rows."""
+    if kind == "fma":
+        shares = [*product((16, 28, 32, 40), (32, 64))]
+        depths, least_steps = (16, 32, 64), 8
+    else:
+        shares = [(16, 16), (16, 32), (32, 32), (48, 32), (64, 32), (32, 64), (112, 16), (64, 64)]
+        depths = (64 // dtype.itemsize, 128 // dtype.itemsize, 256 // dtype.itemsize)
+        least_steps = 32 // dtype.itemsize
+    layouts = product((1, 2, 4), (1, 2, 4), (1, 2, 4, 8))
+    for (height, width), (down, across, slices), depth in product(shares, layouts, depths):
+        rows, columns = down * height, across * width
+        is_shapely = rows <= 128 and 32 <= columns <= 128 and rows <= 4 * columns
+        if down * across * slices not in (4, 8) or not is_shapely or depth < slices * least_steps:
+            continue
+        tiles = (Tile(kind, dtype, rows, columns, depth, height, width, slices, n) for n in (4, 3))
+        yield from [tile for tile in tiles if tile.shared_bytes(4 * depth) <= SHARED_BYTES][:1]

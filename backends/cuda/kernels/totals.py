@@ -7,12 +7,14 @@ from glowpy.backends.cuda.codegen.arithmetic import over
 from glowpy.backends.cuda.codegen.formats import c_type, literal, narrow, wide_type, widen
 from glowpy.backends.cuda.codegen.writer import WARP, KernelWriter
 from glowpy.graph import Function, Node, Value
-from glowpy.graph.types import FLOAT32, FLOATS, arithmetic_type
+from glowpy.graph.types import FLOAT32, FLOATS, HALVES, arithmetic_type
+from glowpy.ops.elementwise import Cast
 from glowpy.ops.reductions import Reduce, identity_of
 from glowpy.passes.constants import compact
 
 # A thread that adds more terms than this does so in float64, as rounding errors would build up.
 _LONG_SUM = 1024
+PARTIAL_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,13 @@ class Total:
     def add(self, element: str) -> None:
         term = f"{self._type}({widen(element, self._result.dtype)})"
         self._k.line(f"{self.name} = {self._combine}({self.name}, {term});")
+
+    def slot(self, number: str) -> str:
+        """A place in scratch memory for a block's total, where a row is split between blocks."""
+        return f"*reinterpret_cast<{self._type} *>(scratch + {PARTIAL_BYTES} * ({number}))"
+
+    def add_partial(self, number: str) -> None:
+        self._k.line(f"{self.name} = {self._combine}({self.name}, {self.slot(number)});")
 
     def finish(self) -> dict[Value, str]:
         """The values that every thread of the team then has."""
@@ -99,6 +108,19 @@ def sum_of_exponentials(peak: Node, body: Function) -> Node | None:
                 if x is peak.operands[0] and compact(shift) is peak.result:
                     return node
     return None
+
+
+def softmax_logits(body: Function) -> Value | None:
+    """What the row program is the softmax of, if it does no more but a cast to fewer bits."""
+    reductions = [node for node in body.nodes if isinstance(node.op, Reduce)]
+    if len(reductions) != 2 or sum_of_exponentials(reductions[0], body) is not reductions[1]:
+        return None
+    (peak, sum), (weights,) = reductions, body.results
+    if isinstance(weights.op, Cast) and weights.dtype in HALVES:
+        (weights,) = weights.operands
+    if weights.op != ops.divide or weights.operands[0] is not sum.operands[0]:
+        return None
+    return peak.operands[0] if compact(weights.operands[1]) is sum.result else None
 
 
 def _reduces_by(node: Node, combine: object) -> bool:

@@ -12,19 +12,21 @@ int @NAME@_launch(const uint8_t *constantWeight, uint8_t *mutableWeight, uint8_t
     struct CUstream_st *stream);
 int @NAME@_wait(uint8_t *activations, struct CUstream_st *stream);
 
-/* Both, on the default stream. */
-static inline int @ENTRY@(uint8_t *constantWeight, uint8_t *mutableWeight, uint8_t *activations) {
-  int glowpy_status = @NAME@_launch(constantWeight, mutableWeight, activations, NULL);
-  return glowpy_status ? glowpy_status : @NAME@_wait(activations, NULL);
-}
-
 /* With host memory. A session holds the three regions on one device, for one call at a time.
  * @NAME@_run copies the inputs and dimensions from a mutable region on the host, runs the model,
- * and copies the outputs, state and dimensions back. */
+ * and copies the outputs and dimensions back. */
 typedef struct @NAME@_session @NAME@_session;
 int @NAME@_open(@NAME@_session **session, const uint8_t *weights, int device);
 int @NAME@_run(@NAME@_session *session, uint8_t *mutableWeight);
 void @NAME@_close(@NAME@_session *session);
+
+/* A run copies any state both ways too, until @NAME@_send_state has put it on the device. From
+ * then on it stays there, and @NAME@_fetch_state reads it. */
+int @NAME@_send_state(@NAME@_session *session, const uint8_t *mutableWeight);
+int @NAME@_fetch_state(@NAME@_session *session, uint8_t *mutableWeight);
+
+/* Each entry has those two ways to run it. Any that are named after the bundle run the first. */
+@ENTRIES@
 
 /* CUDA's words for the last of its errors that these functions met on this thread. */
 const char *@NAME@_device_message(void);

@@ -1,5 +1,3 @@
-// ---- The host's side ----
-
 thread_local cudaError_t last_cuda_error = cudaSuccess;
 
 int status_of(cudaError_t error) {
@@ -27,12 +25,6 @@ bool is_region(const uint8_t *start) { return start && uintptr_t(start) % alignm
 
 Outcome *outcome_in(uint8_t *arena) { return reinterpret_cast<Outcome *>(arena + outcome_offset); }
 
-// Copies to the host, once the stream has got that far.
-int fetch(void *to, const void *from, size_t bytes, cudaStream_t stream) {
-  const int status = status_of(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, stream));
-  return status ? status : status_of(cudaStreamSynchronize(stream));
-}
-
 // Waiting for a stream that is being captured would spoil the caller's graph, so ask first.
 int check_may_wait(cudaStream_t stream) {
   cudaStreamCaptureStatus capture;
@@ -40,93 +32,77 @@ int check_may_wait(cudaStream_t stream) {
   return status ? status : capture == cudaStreamCaptureStatusNone ? SUCCESS : CANNOT_CAPTURE;
 }
 
-int await_outcome(const Outcome *on_device, cudaStream_t stream) {
-  Outcome outcome;
-  const int status = fetch(&outcome, on_device, sizeof outcome, stream);
-  return status ? status : outcome.status;
+int await_outcome(Outcome *to, const Outcome *from, cudaStream_t stream) {
+  int status = status_of(cudaMemcpyAsync(to, from, sizeof *to, cudaMemcpyDeviceToHost, stream));
+  if (!status) status = status_of(cudaStreamSynchronize(stream));
+  return status ? status : to->status;
 }
+
+constexpr bool alone = true;
+
+struct Grid {
+  int64_t blocks;
+  unsigned threads, shared_bytes;
+  bool runs_alone = false;  // whether it must overlap neither neighbour
+};
 
 // A run's work on a stream. After an error it does nothing more.
 struct Queue {
   Run run;
   cudaStream_t stream;
   int status;
+  int can_overlap = -1;  // whether the kernels were built with `await_operands`, once known
+  bool last_ran_alone = true;
 
   template <class... Parameters, class... Arguments>
-  void launch(void (*kernel)(Run, Parameters...), int64_t blocks, unsigned threads,
-              Arguments... arguments) {
-    const auto with_types = [&](Parameters... typed) {
-      void *addresses[] = {&run, &typed...};
-      const dim3 grid(least(blocks, UINT32_MAX));  // CUDA refuses one that is too large.
-      return cudaLaunchKernel(kernel, grid, dim3(threads), addresses, 0, stream);
-    };
-    if (!status) status = status_of(with_types(Parameters(arguments)...));
+  Queue &launch(void (*kernel)(Run, Parameters...), Grid grid, Arguments... arguments) {
+    if (!status && can_overlap < 0) {
+      cudaFuncAttributes built = {};
+      int driver = 0;
+      status = status_of(cudaFuncGetAttributes(&built, kernel));
+      cudaDriverGetVersion(&driver);
+      can_overlap = built.ptxVersion >= 90 && driver >= 12030;  // Older ones cannot capture it.
+    }
+    if (!status && grid.shared_bytes) {
+      const auto most = cudaFuncAttributeMaxDynamicSharedMemorySize;
+      status = status_of(cudaFuncSetAttribute(kernel, most, grid.shared_bytes));
+    }
+    cudaLaunchConfig_t config = {};
+    config.gridDim = dim3(least(grid.blocks, UINT32_MAX));  // CUDA refuses one that is too large.
+    config.blockDim = dim3(grid.threads);
+    config.dynamicSmemBytes = grid.shared_bytes;
+    config.stream = stream;
+    cudaLaunchAttribute overlap = {};
+    overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    overlap.val.programmaticStreamSerializationAllowed = 1;
+    config.attrs = &overlap;
+    config.numAttrs = can_overlap > 0 && !grid.runs_alone && !last_ran_alone;
+    last_ran_alone = grid.runs_alone;
+    if (!status) status = status_of(cudaLaunchKernelEx(&config, kernel, run, Parameters(arguments)...));
+    return *this;
   }
 
-  // For control flow. It waits for the stream, and gives zero after an error.
-  template <class T>
-  T read(const uint8_t *address) {
-    T value = 0;
-    if (!status) status = await_outcome(run.outcome, stream);
-    if (!status) status = fetch(&value, address, sizeof value, stream);
-    return value;
+  // What the last kernel decided. It waits for the stream, and gives zero after an error.
+  int64_t decision() {
+    Outcome outcome;
+    if (!status) status = await_outcome(&outcome, run.outcome, stream);
+    return status ? 0 : outcome.decision;
   }
 };
 
-// Makes a device the thread's own for a scope.
-struct OnDevice {
-  int previous, status;
+struct Copies;
 
-  explicit OnDevice(int device) : status(status_of(cudaGetDevice(&previous))) {
-    if (!status) status = status_of(cudaSetDevice(device));
-  }
-  ~OnDevice() {
-    if (!status) cudaSetDevice(previous);
-  }
-};
+struct Entry {
+  int number;
+  void (*enqueue)(Queue &queue, const uint8_t *constants, uint8_t *tensors, uint8_t *arena);
+  bool waits;  // for the device, to learn which way to go
+  void (*list_copies)(Copies &copies);
 
-struct Range {
-  size_t offset, bytes;
-};
-
-// The three regions on one device, and a stream.
-struct Session {
-  int device;
-  cudaStream_t stream;
-  uint8_t *constants, *tensors, *arena;
-
-  int acquire(const uint8_t *weights, int chosen_device) {
-    const OnDevice chosen(device = chosen_device);
-    int status = chosen.status;
-    if (!status) status = status_of(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-    if (!status) status = status_of(cudaMalloc(&constants, constant_bytes));
-    if (!status) status = status_of(cudaMalloc(&tensors, mutable_bytes));
-    if (!status) status = status_of(cudaMalloc(&arena, arena_bytes));
-    // Results are copied back at their largest, and should not show what the memory held before.
-    if (!status) status = status_of(cudaMemsetAsync(tensors, 0, mutable_bytes, stream));
-    if (!status) status = send(constants, weights, constant_bytes);
-    return status ? status : status_of(cudaStreamSynchronize(stream));
-  }
-
-  void release() {
-    if (!stream) return;
-    const OnDevice chosen(device);
-    cudaFree(arena);
-    cudaFree(tensors);
-    cudaFree(constants);
-    cudaStreamDestroy(stream);
-  }
-
-  int send(uint8_t *to, const uint8_t *from, size_t bytes) const {
-    return status_of(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream));
-  }
-
-  int upload(const uint8_t *host, Range range) const {
-    return range.bytes ? send(tensors + range.offset, host + range.offset, range.bytes) : SUCCESS;
-  }
-
-  int download(uint8_t *host, Range range) const {
-    return range.bytes ? fetch(host + range.offset, tensors + range.offset, range.bytes, stream) : SUCCESS;
+  int launch(const uint8_t *constants, uint8_t *tensors, uint8_t *arena, cudaStream_t stream) const {
+    if (!is_region(constants) || !is_region(tensors) || !is_region(arena)) return MISALIGNED;
+    Queue queue = {{outcome_in(arena), tensors}, stream, waits ? check_may_wait(stream) : SUCCESS};
+    enqueue(queue, constants, tensors, arena);
+    return queue.status;
   }
 };
 

@@ -8,145 +8,174 @@ struct Edge {
 // The direction in which an operand is contiguous, and so in which neighbouring threads load it.
 enum class Along { edge, depth };
 
-// One thread's share of an operand's next slab, on its way from global to shared memory.
-template <class Tile, int Size, Along Direction, class Piece>
-struct Slab {
+// Weights may be read before `await_operands`. Only global memory can be copied asynchronously.
+enum class Memory { weights, global, shared };
+
+template <class T>
+struct Source {
+  const T *address;
+  bool exists;  // false in a window's padding
+};
+
+// One side of a product. `locate(place, step)` finds `Width` elements that one access can load.
+template <class T, Along Direction, int Width, Memory Home, class Locate>
+struct Operand {
+  using Element = T;
+  using Piece = Pack<T, Width>;
   static constexpr bool along_depth = Direction == Along::depth;
-  static constexpr int line = along_depth ? Tile::depth : Size;
-  static constexpr int elements = Size * Tile::depth;
-  static constexpr int round = Tile::threads * Piece::width;
-  static constexpr int count = (elements + round - 1) / round;
-  Piece pieces[count];
+  static constexpr int width = Width;
+  static constexpr Memory home = Home;
 
-  template <class Visit>
-  __device__ __forceinline__ void for_pieces(Visit visit) {
-#pragma unroll
-    for (int index = 0; index < count; ++index) {
-      const int at = index * round + threadIdx.x * Piece::width;
-      if (elements % round != 0 && at >= elements) break;
-      const int major = at / line, minor = at % line;
-      visit(pieces[index], along_depth ? major : minor, along_depth ? minor : major);
-    }
+  Edge edge;
+  T fill;
+  Locate locate;
+
+  // A `place` counts from the tile's first row or column.
+  __device__ __forceinline__ bool has(int place) const { return edge.first + place < edge.end; }
+  __device__ __forceinline__ Source<T> at(int place, Index step) const {
+    return locate(edge.first + place, step);
   }
 
-  template <class Load>
-  __device__ __forceinline__ void fetch(Load load, Edge edge, Edge steps) {
-    for_pieces([&](Piece &piece, int place, int step) {
-      const bool exists = edge.first + place < edge.end && steps.first + step < steps.end;
-      piece = exists ? load(edge.first + place, steps.first + step) : Piece{};
-    });
+  __device__ __forceinline__ Piece padding() const {
+    Piece piece;
+#pragma unroll
+    for (int lane = 0; lane < Width; ++lane) piece.lanes[lane] = fill;
+    return piece;
   }
 
-  // Into a slab in shared memory, whose lines run in the direction `Stored`.
-  template <Along Stored, class T, int Pitch>
-  __device__ __forceinline__ void deposit(T (*lines)[Pitch]) {
-    constexpr int most = Stored == Direction ? 16 / sizeof(T) : 1;
-    constexpr int width = Piece::width < most ? Piece::width : most;
-    for_pieces([&](Piece &piece, int place, int step) {
-#pragma unroll
-      for (int first = 0; first < Piece::width; first += width) {
-        Pack<T, width> pack;
-#pragma unroll
-        for (int lane = 0; lane < width; ++lane) pack.lanes[lane] = Tile::operand(piece.lanes[first + lane]);
-        const int edge = place + (along_depth ? 0 : first), depth = step + (along_depth ? first : 0);
-        store(Stored == Along::depth ? &lines[edge][depth] : &lines[depth][edge], pack);
-      }
-    });
+  __device__ __forceinline__ Piece read(int place, Index step, Index end) const {
+    if (!has(place) || step >= end) return padding();
+    const Source<T> source = at(place, step);
+    return source.exists ? load<Width>(source.address) : padding();
   }
 };
 
-// A block's tile of sums, of which each thread keeps `ThreadRows` by four in registers.
-template <class Total, int Rows, int Columns, int ThreadRows>
-struct RegisterTile {
-  static constexpr int rows = Rows, columns = Columns, depth = 16;
-  static constexpr int threads = Rows / ThreadRows * Columns / 4;
-  static constexpr Along left_lines = Along::edge;
+template <class T, Along Direction, int Width, Memory Home, class Locate>
+__device__ __forceinline__ auto operand(Edge edge, T fill, Locate locate) {
+  return Operand<T, Direction, Width, Home, Locate>{edge, fill, locate};
+}
 
-  // The padding spreads a column over the banks, and keeps rows aligned for wide loads.
-  union alignas(32) Shared {
-    struct {
-      Total left[depth][Rows + 4], right[depth][Columns + 4];
-    } slabs[2];
-    Total sums[Rows][Columns + 4];
-  };
-
-  Shared &shared;
-  const int row = threadIdx.x / (Columns / 4) * ThreadRows, column = threadIdx.x % (Columns / 4) * 4;
-  Pack<Total, 4> sums[ThreadRows] = {};
-
-  __device__ explicit RegisterTile(Shared &memory) : shared(memory) {}
-
-  template <class T>
-  __device__ static Total operand(T x) { return Total(widen(x)); }
-
-  __device__ __forceinline__ void accumulate(int slab) {
-#pragma unroll
-    for (int step = 0; step < depth; ++step) {
-      const Pack<Total, 4> right = load<4>(&shared.slabs[slab].right[step][column]);
-#pragma unroll
-      for (int i = 0; i < ThreadRows; ++i) {
-        const Total left = shared.slabs[slab].left[step][row + i];
-#pragma unroll
-        for (int j = 0; j < 4; ++j) sums[i].lanes[j] += left * right.lanes[j];
-      }
-    }
-  }
-
-  __device__ __forceinline__ void share_sums() {
-#pragma unroll
-    for (int i = 0; i < ThreadRows; ++i) store(&shared.sums[row + i][column], sums[i]);
-  }
+// A tile's sums in shared memory. Each slice is from the warps that took one share of the steps.
+template <class T, int Slices, int Rows, int Columns>
+struct alignas(32) Sums {
+  using Total = T;
+  static constexpr int slices = Slices, pitch = Columns + 4;
+  Total of[Slices][Rows][pitch];
 };
 
-// The block computes one tile. `left(row, step)` and `right(column, step)` load packs of the
-// operands, and `finish(row, column, sums)` takes `Width` neighbouring sums.
-template <class Tile, Along LeftDirection, Along RightDirection, int Width, class Left, class Right,
-          class Finish>
-__device__ __forceinline__ void multiply_tile(typename Tile::Shared &shared, Edge rows, Edge columns,
-                                              Edge steps, Left left, Right right, Finish finish) {
-  Tile tile(shared);
-  Slab<Tile, Tile::rows, LeftDirection, decltype(left(0, 0))> next_left;
-  Slab<Tile, Tile::columns, RightDirection, decltype(right(0, 0))> next_right;
-
-  // While one slab in shared memory is multiplied, the other is loaded.
-  int slab = 0;
-  for (Index step = steps.first; step < steps.end + Tile::depth; step += Tile::depth, slab ^= 1) {
-    if (step < steps.end) {
-      next_left.fetch(left, rows, {step, steps.end});
-      next_right.fetch(right, columns, {step, steps.end});
-    }
-    if (step > steps.first) tile.accumulate(slab ^ 1);
-    if (step < steps.end) {
-      next_left.template deposit<Tile::left_lines>(shared.slabs[slab].left);
-      next_right.template deposit<Along::edge>(shared.slabs[slab].right);
-    }
-    __syncthreads();
-  }
-
-  // Through shared memory, so that the epilogue is one short loop and its accesses are coalesced.
-  tile.share_sums();
-  __syncthreads();
-#pragma unroll 1
-  for (int at = threadIdx.x * Width; at < Tile::rows * Tile::columns; at += Tile::threads * Width) {
-    const int row = at / Tile::columns, column = at % Tile::columns;
-    if (rows.first + row < rows.end && columns.first + column < columns.end) {
-      finish(rows.first + row, columns.first + column, load<Width>(&shared.sums[row][column]));
-    }
-  }
+template <int Bytes, class T>
+__device__ __forceinline__ T &in_dynamic_shared() {
+  static_assert(sizeof(T) <= Bytes, "The launch gives a block too little shared memory.");
+  return *reinterpret_cast<T *>(dynamic_shared);
 }
 
 template <class Total, int Width>
-__device__ inline void add_to(Total *to, Pack<Total, Width> sums) {
-  const Pack<Total, Width> earlier = load<Width>(to);
+__device__ __forceinline__ Pack<Total, Width> operator+(Pack<Total, Width> a, Pack<Total, Width> b) {
 #pragma unroll
-  for (int lane = 0; lane < Width; ++lane) sums.lanes[lane] += earlier.lanes[lane];
-  store(to, sums);
+  for (int lane = 0; lane < Width; ++lane) a.lanes[lane] += b.lanes[lane];
+  return a;
 }
 
-// Of a sum that was split between blocks, in a fixed order.
-template <int Parts, class Total>
-__device__ inline Total sum_of_parts(const Total *first, Index stride) {
-  Total total = 0;
-  for (int part = 0; part < Parts; ++part) total += first[part * stride];
-  return total;
+// The blocks that share a tile each take one part of its steps.
+template <int Parts>
+struct Split {
+  static constexpr int parts = Parts;
+  Index part;
+  void *partial;       // room for the tile's sums from every part
+  unsigned *arrivals;  // how many parts are there; zero before and after
+};
+
+// The last block to arrive adds the parts, always in one order. Only it gets true, and the totals.
+template <class Tile, int Width, int Parts, class Shared, class Own, class Exists>
+__device__ __forceinline__ bool join_parts(Split<Parts> split, Shared &sums, Own own, Exists exists) {
+  constexpr int size = Tile::rows * Tile::columns, round = Tile::threads * Width;
+  auto *partial = static_cast<typename Shared::Total *>(split.partial);
+#pragma unroll 4
+  for (unsigned at = threadIdx.x * Width; at < size; at += round) {
+    if (exists(at)) store(&partial[split.part * size + at], own(at));
+  }
+  __syncthreads();
+  bool is_last = false;
+  if (threadIdx.x == 0) {
+    __threadfence();
+    is_last = atomicInc(split.arrivals, Parts - 1) == Parts - 1;
+    if (is_last) __threadfence();
+  }
+  if (!__syncthreads_or(is_last)) return false;
+
+  // Several packs at once, so that their loads wait together.
+  constexpr int count = (size + round - 1) / round, most = Parts > 8 ? 1 : Parts > 4 ? 2 : 4;
+  constexpr int batch = count < most ? count : most;
+#pragma unroll 1
+  for (unsigned first = threadIdx.x * Width; first < size; first += batch * round) {
+    Pack<typename Shared::Total, Width> totals[batch] = {};
+#pragma unroll 16
+    for (int part = 0; part < Parts; ++part) {
+#pragma unroll
+      for (int i = 0; i < batch; ++i) {
+        const unsigned at = first + i * round;
+        totals[i] = totals[i] + load<Width>(&partial[part * size + (exists(at) ? at : 0)]);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < batch; ++i) {
+      const unsigned at = first + i * round;
+      if (exists(at)) store(&sums.of[0][at / Tile::columns][at % Tile::columns], totals[i]);
+    }
+  }
+  return true;
+}
+
+// The block computes one tile. `hold(row, column)` loads what the epilogue needs for `Width`
+// neighbouring sums, and `finish(row, column, sums, held)` stores their results.
+template <class Tile, int Width, class Left, class Right, int Parts, class Hold, class Finish>
+__device__ __forceinline__ void multiply_tile(const Left &left, const Right &right, Edge steps,
+                                              Split<Parts> split, Hold hold, Finish finish) {
+  constexpr int size = Tile::rows * Tile::columns, round = Tile::threads * Width;
+  const auto row = [&](unsigned at) { return left.edge.first + int(at / Tile::columns); };
+  const auto column = [&](unsigned at) { return right.edge.first + int(at % Tile::columns); };
+  const auto exists = [&](unsigned at) {
+    return at < size && left.has(at / Tile::columns) && right.has(at % Tile::columns);
+  };
+
+  // A batch of the epilogue's loads wait together, and the first under the product if they fit.
+  using Held = decltype(hold(0, 0));
+  constexpr int count = (size + round - 1) / round, most = sizeof(Held) > 32 ? 1 : 4;
+  constexpr int batch = count < most ? count : most;
+  Held held[batch];
+  const auto hold_batch = [&](unsigned first) {
+#pragma unroll
+    for (unsigned i = 0, at = first; i < batch; ++i, at += round) {
+      if (exists(at)) held[i] = hold(row(at), column(at));
+    }
+  };
+  const unsigned start = threadIdx.x * Width;
+  auto &sums = Tile::multiply(left, right, steps, [&] {
+    if (Tile::has_spare_registers) hold_batch(start);
+  });
+  if (!Tile::has_spare_registers) hold_batch(start);
+  __syncthreads();
+
+  const auto slice = [&](int number, unsigned at) {
+    return load<Width>(&sums.of[number][at / Tile::columns][at % Tile::columns]);
+  };
+  const auto own = [&](unsigned at) {
+    auto total = slice(0, at);
+#pragma unroll
+    for (int other = 1; other < int(sizeof sums.of / sizeof sums.of[0]); ++other) {
+      total = total + slice(other, at);
+    }
+    return total;
+  };
+  if constexpr (Parts > 1) {
+    if (!join_parts<Tile, Width>(split, sums, own, exists)) return;
+  }
+#pragma unroll 1
+  for (unsigned first = start; first < size; first += batch * round) {
+#pragma unroll
+    for (unsigned i = 0, at = first; i < batch; ++i, at += round) {
+      if (exists(at)) finish(row(at), column(at), Parts > 1 ? slice(0, at) : own(at), held[i]);
+    }
+    if (count > batch) hold_batch(first + batch * round);
+  }
 }

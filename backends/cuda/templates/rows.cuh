@@ -39,3 +39,29 @@ template <class Sum>
 __device__ inline Sum under_final_peak(Sum sum, float own_peak, float peak) {
   return sum * expf(own_peak - peak);
 }
+
+// The same for a row whose terms come in pieces, and are weighed before the final peak is known.
+struct OnlineSoftmax {
+  float peak = bit_cast<float>(0xff800000u), sum = 0;
+
+  // Takes the peak of the `Lanes` lanes that share the row, and gives what earlier weights shrink by.
+  template <int Lanes>
+  __device__ float raise(float own_peak) {
+    const float raised = across_lanes<Lanes>(own_peak, [](float a, float b) { return maximum(a, b); });
+    const float shrink = relative(peak, raised);
+    peak = raised;
+    sum *= shrink;
+    return shrink;
+  }
+
+  __device__ float weigh(float x) {
+    const float weight = relative(x, peak);
+    sum += weight;
+    return weight;
+  }
+
+  template <int Lanes>
+  __device__ float normaliser() const {
+    return across_lanes<Lanes>(under_final_peak(sum, peak, peak), [](float a, float b) { return a + b; });
+  }
+};

@@ -1,5 +1,12 @@
 // ---- Elements ----
 
+// NVRTC has no <type_traits>.
+template <class A, class B> constexpr bool is_same = false;
+template <class A> constexpr bool is_same<A, A> = true;
+template <bool Test, class A, class B> struct Choice { using Type = A; };
+template <class A, class B> struct Choice<false, A, B> { using Type = B; };
+template <bool Test, class A, class B> using Either = typename Choice<Test, A, B>::Type;
+
 // Neighbouring elements, which one instruction loads or stores.
 template <class T, int Width>
 struct alignas(sizeof(T) * Width) Pack {
@@ -34,8 +41,8 @@ __device__ inline T narrow(Wide x) { return T(x); }
 
 // Integers wrap, which C++ promises only of unsigned ones.
 template <class T>
-using Wrapping = std::conditional_t<std::is_floating_point_v<T>, T,
-                                    std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>>;
+using Wrapping = Either<is_same<T, float> || is_same<T, double>, T,
+                        Either<sizeof(T) == 8, uint64_t, uint32_t>>;
 
 template <class T>
 __device__ inline T add(T a, T b) { return T(Wrapping<T>(a) + Wrapping<T>(b)); }
@@ -58,7 +65,7 @@ template <class T>
 __device__ inline T minimum(T a, T b) { return a < b || a != a ? a : b; }
 
 template <class T>
-__device__ inline bool is_negative(T x) { return std::is_signed_v<T> && int64_t(x) < 0; }
+__device__ inline bool is_negative(T x) { return T(-1) < T(1) && int64_t(x) < 0; }
 
 template <class T>
 __device__ inline T negative(T x) { return subtract(T(0), x); }
@@ -103,9 +110,10 @@ __device__ inline T right_shift(T x, T count) {
 template <class T, class Float>
 __device__ inline T truncated(Float x) {
   constexpr Float limit = 9223372036854775808.0;
-  if constexpr (std::is_same_v<T, uint64_t>) {
-    return x >= 2 * limit ? UINT64_MAX : x > 0 ? uint64_t(x) : 0;
+  if constexpr (is_same<T, uint64_t>) {
+    return x >= 2 * limit ? ~uint64_t(0) : x > 0 ? uint64_t(x) : 0;
   } else {
-    return T(x >= limit ? INT64_MAX : x <= -limit ? INT64_MIN : x == x ? int64_t(x) : 0);
+    constexpr int64_t largest = ~uint64_t(0) >> 1;
+    return T(x >= limit ? largest : x <= -limit ? -largest - 1 : x == x ? int64_t(x) : 0);
   }
 }

@@ -2,36 +2,23 @@
 
 namespace wmma = nvcuda::wmma;
 
-// A block's tile of float32 sums, divided among its warps in fragments of 16 by 16. Operands of
-// float32 are rounded to TF32.
-template <class T, int Rows, int Columns, int WarpRows, int WarpColumns>
-struct TensorCoreTile {
-  static constexpr bool is_tf32 = std::is_same_v<T, float>;
-  static constexpr int rows = Rows, columns = Columns, depth = is_tf32 ? 16 : 32;
-  static constexpr int threads = 32 * (Rows / WarpRows) * (Columns / WarpColumns);
-  static constexpr int fragment_depth = depth / 2, down = WarpRows / 16, across = WarpColumns / 16;
-  static constexpr Along left_lines = Along::depth;
-  // The padding spreads a fragment's rows over the banks.
-  static constexpr int padding = 16 / sizeof(T);
+// A warp's sums, in fragments of 16 by 16. Operands of float32 are rounded to TF32.
+template <class T, int Rows, int Columns>
+struct TensorCoreWarp {
+  static constexpr bool is_tf32 = is_same<T, float>, is_int8 = sizeof(T) == 1;
+  static constexpr int rows = Rows, columns = Columns, depth = is_tf32 ? 8 : 16;
+  static constexpr int down = Rows / 16, across = Columns / 16;
+  using Total = Either<is_int8, uint32_t, float>;
+  using Accumulator = Either<is_int8, int, float>;
 
-  template <class Use>
-  using Operand = wmma::fragment<Use, 16, 16, fragment_depth,
-                                 std::conditional_t<is_tf32, wmma::precision::tf32, T>, wmma::row_major>;
+  template <class Use, bool ByRows>
+  using Fragment = wmma::fragment<Use, 16, 16, depth, Either<is_tf32, wmma::precision::tf32, T>,
+                                  Either<ByRows, wmma::row_major, wmma::col_major>>;
 
-  union alignas(32) Shared {
-    struct {
-      T left[Rows][depth + padding], right[depth][Columns + padding];
-    } slabs[2];
-    float sums[Rows][Columns + 4];
-  };
+  wmma::fragment<wmma::accumulator, 16, 16, depth, Accumulator> sums[down][across];
 
-  Shared &shared;
-  const int row = threadIdx.x / 32 / (Columns / WarpColumns) * WarpRows;
-  const int column = threadIdx.x / 32 % (Columns / WarpColumns) * WarpColumns;
-  wmma::fragment<wmma::accumulator, 16, 16, fragment_depth, float> sums[down][across];
-
-  __device__ explicit TensorCoreTile(Shared &memory) : shared(memory) {
-    for_fragments([&](int i, int j) { wmma::fill_fragment(sums[i][j], 0.0f); });
+  __device__ __forceinline__ TensorCoreWarp() {
+    for_fragments([&](int i, int j) { wmma::fill_fragment(sums[i][j], Accumulator(0)); });
   }
 
   template <class Visit>
@@ -40,33 +27,35 @@ struct TensorCoreTile {
     for (int at = 0; at < down * across; ++at) visit(at / across, at % across);
   }
 
-  __device__ static T operand(T x) {
-    if constexpr (is_tf32) return wmma::__float_to_tf32(x);
-    else return x;
-  }
-
-  __device__ __forceinline__ void accumulate(int slab) {
-    const auto &from = shared.slabs[slab];
+  template <class Loaded, int Count, class Slab>
+  __device__ __forceinline__ static void load_all(Loaded (&fragments)[Count], Slab &slab, int place, int step) {
 #pragma unroll
-    for (int step = 0; step < depth; step += fragment_depth) {
-      Operand<wmma::matrix_a> left[down];
-      Operand<wmma::matrix_b> right[across];
+    for (int at = 0; at < Count; ++at) {
+      wmma::load_matrix_sync(fragments[at], slab.at(place + 16 * at, step), Slab::pitch);
+      if constexpr (is_tf32) {
 #pragma unroll
-      for (int i = 0; i < down; ++i) {
-        wmma::load_matrix_sync(left[i], &from.left[row + 16 * i][step], depth + padding);
+        for (float &x : fragments[at].x) x = wmma::__float_to_tf32(x);
       }
-#pragma unroll
-      for (int j = 0; j < across; ++j) {
-        wmma::load_matrix_sync(right[j], &from.right[step][column + 16 * j], Columns + padding);
-      }
-      for_fragments([&](int i, int j) { wmma::mma_sync(sums[i][j], left[i], right[j], sums[i][j]); });
     }
   }
 
-  __device__ __forceinline__ void share_sums() {
+  template <int Steps, class Left, class Right>
+  __device__ __forceinline__ void add(Left &left, Right &right, int row, int column, int first) {
+#pragma unroll
+    for (int done = 0; done < Steps; done += depth) {
+      Fragment<wmma::matrix_a, Left::along_depth> a[down];
+      Fragment<wmma::matrix_b, !Right::along_depth> b[across];
+      load_all(a, left, row, first + done);
+      load_all(b, right, column, first + done);
+      for_fragments([&](int i, int j) { wmma::mma_sync(sums[i][j], a[i], b[j], sums[i][j]); });
+    }
+  }
+
+  template <bool, int Pitch>
+  __device__ __forceinline__ void share(Total (*to)[Pitch], int row, int column) {
     for_fragments([&](int i, int j) {
-      float *corner = &shared.sums[row + 16 * i][column + 16 * j];
-      wmma::store_matrix_sync(corner, sums[i][j], Columns + 4, wmma::mem_row_major);
+      auto *corner = reinterpret_cast<Accumulator *>(&to[row + 16 * i][column + 16 * j]);
+      wmma::store_matrix_sync(corner, sums[i][j], Pitch, wmma::mem_row_major);
     });
   }
 };

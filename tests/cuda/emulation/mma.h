@@ -85,11 +85,11 @@ void load_fragment(Fragment &fragment, Tile<const T> tile, int line) {
   tile.check(line);
 }
 
-template <class Fragment>
-void unpack(const Fragment &fragment, unsigned lane, float (&matrix)[16][16]) {
-  constexpr unsigned kept_bits = Fragment::is_tf32 ? 0xffffe000 : 0xffffffff;
+template <class Fragment, class Total>
+void unpack(const Fragment &fragment, unsigned lane, Total (&matrix)[16][16]) {
   for_elements<Fragment>(lane, [&](int index, int row, int column) {
-    matrix[row][column] = __uint_as_float(__float_as_uint(float(fragment.x[index])) & kept_bits);
+    Total &element = matrix[row][column] = Total(fragment.x[index]);
+    if constexpr (Fragment::is_tf32) element = __uint_as_float(__float_as_uint(element) & 0xffffe000);
   });
 }
 
@@ -121,28 +121,28 @@ void load_matrix_sync(fragment<accumulator, M, N, K, float> &sums, const float *
   emulator::load_fragment(sums, emulator::Tile<const float>{from, stride, layout == mem_row_major}, line);
 }
 
-template <int M, int N, int K>
-void store_matrix_sync(float *to, const fragment<accumulator, M, N, K, float> &sums,
+template <int M, int N, int K, class Total>
+void store_matrix_sync(Total *to, const fragment<accumulator, M, N, K, Total> &sums,
                        unsigned stride, layout_t layout, int line = __builtin_LINE()) {
-  const emulator::Tile<float> tile{to, stride, layout == mem_row_major};
+  const emulator::Tile<Total> tile{to, stride, layout == mem_row_major};
   tile.check(line);
-  emulator::for_elements<fragment<accumulator, M, N, K, float>>(
+  emulator::for_elements<fragment<accumulator, M, N, K, Total>>(
       emulator::running->lane,
       [&](int index, int row, int column) { tile.at(row, column) = sums.x[index]; });
 }
 
-template <int M, int N, int K, class Element, class LayoutA, class LayoutB>
-void mma_sync(fragment<accumulator, M, N, K, float> &result,
+template <int M, int N, int K, class Element, class LayoutA, class LayoutB, class Total>
+void mma_sync(fragment<accumulator, M, N, K, Total> &result,
               const fragment<matrix_a, M, N, K, Element, LayoutA> &a,
               const fragment<matrix_b, M, N, K, Element, LayoutB> &b,
-              const fragment<accumulator, M, N, K, float> &addend, int line = __builtin_LINE()) {
+              const fragment<accumulator, M, N, K, Total> &addend, int line = __builtin_LINE()) {
   using namespace emulator;
   struct Operands { decltype(&result) d; decltype(&a) left; decltype(&b) right; decltype(&addend) c; };
   const Operands own{&result, &a, &b, &addend};
   meet_warp(whole_warp, line, &own, [&] {
     offer_from_whole_warp<Operands>(0, line);
     if (running->lane != 0) return;  // One lane multiplies for all.
-    float left[16][16], right[16][16], sums[16][16];
+    std::conditional_t<std::is_same_v<Total, int>, unsigned, float> left[16][16], right[16][16], sums[16][16];
     for (unsigned lane = 0; lane < warpSize; ++lane) {
       const Operands &operands = offer_from_whole_warp<Operands>(lane, line);
       unpack(*operands.left, lane, left);
@@ -155,7 +155,7 @@ void mma_sync(fragment<accumulator, M, N, K, float> &result,
       }
     }
     for (unsigned lane = 0; lane < warpSize; ++lane) {
-      for_elements<fragment<accumulator, M, N, K, float>>(lane, [&](int index, int row, int column) {
+      for_elements<fragment<accumulator, M, N, K, Total>>(lane, [&](int index, int row, int column) {
         offer_of<Operands>(lane)->d->x[index] = sums[row][column];
       });
     }

@@ -4,6 +4,7 @@
 
 #include <stdarg.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "fiber.h"
 #include "language.h"
@@ -30,6 +31,31 @@ inline dim3 unflatten(uint64_t index, dim3 size) {
 
 enum class State { ready, at_warp_barrier, at_block_barrier, finished };
 
+// A thread's asynchronous copies that have not arrived, oldest first.
+struct PendingCopies {
+  struct Copy {
+    void *to;
+    const void *from;
+    size_t bytes, group;
+  };
+  Copy *copies;
+  size_t count, room, committed;
+
+  void add(Copy copy) {
+    if (count == room) copies = static_cast<Copy *>(realloc(copies, (room = 2 * room + 16) * sizeof copy));
+    copies[count++] = copy;
+  }
+
+  void finish_all_but(size_t groups) {
+    size_t kept = 0;
+    for (Copy *copy = copies; copy < copies + count; ++copy) {
+      if (copy->group + groups < committed) memcpy(copy->to, copy->from, copy->bytes);
+      else copies[kept++] = *copy;
+    }
+    count = kept;
+  }
+};
+
 struct Thread {
   Fiber fiber;
   dim3 index;
@@ -38,6 +64,7 @@ struct Thread {
   int line;           // Of the barrier that it waits at.
   unsigned mask;      // The lanes that it waits for.
   const void *offer;  // What it shows to its warp, during a collective operation.
+  PendingCopies copies;
 };
 
 // A kernel with its arguments.
@@ -155,6 +182,7 @@ inline bool release_block(unsigned count) {
 inline void run_block(unsigned count) {
   for (Thread *thread = threads; thread < threads + count; ++thread) {
     thread->state = State::ready;
+    thread->copies.count = 0;
     thread->fiber.restart(thread_main);
   }
   const unsigned warps = (count + warpSize - 1) / warpSize;

@@ -5,7 +5,7 @@
 
 typedef CUgraph_st *cudaGraph_t, *cudaGraphExec_t;
 
-enum cudaStreamCaptureMode { cudaStreamCaptureModeGlobal };
+enum cudaStreamCaptureMode { cudaStreamCaptureModeGlobal, cudaStreamCaptureModeRelaxed = 2 };
 enum cudaStreamCaptureStatus {
   cudaStreamCaptureStatusNone,
   cudaStreamCaptureStatusActive,
@@ -22,12 +22,12 @@ inline cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
 
 inline cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graph) { return cudaGraphDestroy(graph); }
 
-inline cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
+inline cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
   using namespace emulator;
   return runtime_call([&] {
     if (!stream) return cudaErrorStreamCaptureUnsupported;
-    if (capturing) return cudaErrorIllegalState;
-    capturing = stream;
+    if (capturing || stream->capture) return cudaErrorIllegalState;
+    if (mode == cudaStreamCaptureModeGlobal) capturing = stream;
     stream->capture = new CUgraph_st;
     return cudaSuccess;
   });
@@ -37,7 +37,7 @@ inline cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureS
   using namespace emulator;
   return runtime_call([&] {
     if (would_join_capture(stream)) return cudaErrorStreamCaptureImplicit;
-    *status = !stream || stream != capturing ? cudaStreamCaptureStatusNone
+    *status = !stream || !stream->capture    ? cudaStreamCaptureStatusNone
               : stream->capture->is_spoiled  ? cudaStreamCaptureStatusInvalidated
                                              : cudaStreamCaptureStatusActive;
     return cudaSuccess;
@@ -47,11 +47,13 @@ inline cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureS
 inline cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
   using namespace emulator;
   return runtime_call([&] {
-    if (!stream || stream != capturing) return cudaErrorIllegalState;
-    capturing = nullptr;
-    *graph = stream->capture->is_spoiled ? nullptr : stream->capture;
+    if (!stream || !stream->capture) return cudaErrorIllegalState;
+    if (stream == capturing) capturing = nullptr;
+    const cudaGraph_t captured = stream->capture;
+    stream->capture = nullptr;
+    *graph = captured->is_spoiled ? nullptr : captured;
     if (*graph) return cudaSuccess;
-    cudaGraphDestroy(stream->capture);
+    cudaGraphDestroy(captured);
     return cudaErrorStreamCaptureInvalidated;
   });
 }
@@ -73,7 +75,9 @@ inline cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
   return runtime_call([&] {
     return enqueue(stream, [=] {
       cudaError_t error = cudaSuccess;
-      for (Captured *work = graph->first; work && !error; work = work->next) error = work->replay();
+      for (Captured *work = graph->first; work && !error; work = work->next) {
+        error = (work->substitute ? work->substitute : work)->replay();
+      }
       return error;
     });
   });

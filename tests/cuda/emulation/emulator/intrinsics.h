@@ -12,6 +12,20 @@ inline void __syncthreads(int line = __builtin_LINE()) {
   emulator::wait_at(emulator::State::at_block_barrier, line);
 }
 
+inline int __syncthreads_or(int vote, int line = __builtin_LINE()) {
+  static int any;
+  any = 0;
+  __syncthreads(line);
+  any |= vote != 0;
+  __syncthreads(line);
+  const int result = any;
+  __syncthreads(line);
+  return result;
+}
+
+// Blocks run one at a time, so memory is always in order.
+inline void __threadfence() {}
+
 inline void __syncwarp(unsigned mask = emulator::whole_warp, int line = __builtin_LINE()) {
   emulator::wait_for_warp(mask, line);
 }
@@ -100,6 +114,7 @@ EMULATED_INTEGER_FUNCTIONS(unsigned long)
 EMULATED_INTEGER_FUNCTIONS(long long)
 EMULATED_INTEGER_FUNCTIONS(unsigned long long)
 #undef EMULATED_INTEGER_FUNCTIONS
+inline unsigned atomicInc(unsigned *at, unsigned last) { return atomicExch(at, *at >= last ? 0 : *at + 1); }
 
 template <class T>
 T __ldg(const T *at) { return *at; }

@@ -29,5 +29,8 @@ struct dim3 {
   constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
 };
 
+// Under nvcc this is an `extern __shared__` array. Here each launch has exactly what it asked for.
+inline unsigned char *dynamic_shared;
+
 inline dim3 threadIdx, blockIdx, blockDim, gridDim;
 constexpr int warpSize = 32;

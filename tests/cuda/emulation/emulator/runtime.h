@@ -62,15 +62,22 @@ namespace emulator {
 
 // Work that a capture has put aside.
 struct Captured {
-  Captured *next = nullptr;
+  Captured *next = nullptr, *substitute = nullptr;
   virtual cudaError_t replay() = 0;
-  virtual ~Captured() { delete next; }
+  virtual ~Captured() {
+    delete substitute;
+    while (Captured *later = next) {  // A graph may be too long for recursion.
+      next = later->next;
+      later->next = nullptr;
+      delete later;
+    }
+  }
 };
 
 }  // namespace emulator
 
 struct CUgraph_st {
-  emulator::Captured *first = nullptr, **end = &first;
+  emulator::Captured *first = nullptr, *last = nullptr;
   bool is_spoiled = false;
   int owners = 1;
 };
@@ -144,7 +151,7 @@ cudaError_t runtime_call(Work work) {
 
 inline cudaError_t machine_status() { return runtime_call([] { return cudaSuccess; }); }
 
-// The stream that is being captured. The emulation has one at a time, in CUDA's global mode.
+// The stream that is being captured in CUDA's global mode. The emulation has one at a time.
 inline cudaStream_t capturing;
 
 inline cudaError_t spoil_capture(cudaError_t error) {
@@ -162,22 +169,32 @@ cudaError_t synchronous_call(Work work) {
   return runtime_call([&] { return capturing ? spoil_capture(cudaErrorStreamCaptureUnsupported) : work(); });
 }
 
-// Does the work at once, or adds a copy of it to the stream's capture.
 template <class Work>
-cudaError_t enqueue(cudaStream_t stream, Work work) {
+Captured *kept(Work work) {
   struct Kept : Captured {
     Work work;
     explicit Kept(Work given) : work(given) {}
     cudaError_t replay() override { return work(); }
   };
-  if (would_join_capture(stream)) return spoil_capture(cudaErrorStreamCaptureImplicit);
-  if (!stream || stream != capturing) return work();
-  CUgraph_st &graph = *stream->capture;
-  if (graph.is_spoiled) return cudaErrorStreamCaptureInvalidated;
-  *graph.end = new Kept(work);
-  graph.end = &(*graph.end)->next;
-  return cudaSuccess;
+  return new Kept(work);
 }
+
+// Does the work at once, or adds it to the stream's capture.
+inline cudaError_t submit(cudaStream_t stream, Captured *work) {
+  CUgraph_st *graph = stream ? stream->capture : nullptr;
+  if (graph && !graph->is_spoiled) {
+    graph->last = (graph->last ? graph->last->next : graph->first) = work;
+    return cudaSuccess;
+  }
+  const cudaError_t error = graph                        ? cudaErrorStreamCaptureInvalidated
+                            : would_join_capture(stream) ? spoil_capture(cudaErrorStreamCaptureImplicit)
+                                                         : work->replay();
+  delete work;
+  return error;
+}
+
+template <class Work>
+cudaError_t enqueue(cudaStream_t stream, Work work) { return submit(stream, kept(work)); }
 
 }  // namespace emulator
 
@@ -187,6 +204,11 @@ inline cudaError_t cudaGetLastError() {
   const cudaError_t error = emulator::last_error;
   emulator::last_error = cudaSuccess;
   return error;
+}
+
+inline cudaError_t cudaDriverGetVersion(int *version) {
+  *version = 13000;
+  return cudaSuccess;
 }
 
 inline cudaError_t cudaGetDeviceCount(int *count) {
@@ -293,7 +315,9 @@ inline cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   using namespace emulator;
   return runtime_call([&] {
     if (would_join_capture(stream)) return spoil_capture(cudaErrorStreamCaptureImplicit);
-    return stream && stream == capturing ? spoil_capture(cudaErrorStreamCaptureUnsupported) : cudaSuccess;
+    if (!stream || !stream->capture) return cudaSuccess;
+    stream->capture->is_spoiled = true;
+    return cudaErrorStreamCaptureUnsupported;
   });
 }
 
@@ -323,9 +347,9 @@ inline cudaError_t cudaEventDestroy(cudaEvent_t event) {
   return emulator::machine_status();
 }
 
-inline cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t = nullptr) {
-  clock_gettime(CLOCK_MONOTONIC, &event->recorded);
-  return emulator::machine_status();
+inline cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream = nullptr) {
+  const auto record = [=] { return clock_gettime(CLOCK_MONOTONIC, &event->recorded), cudaSuccess; };
+  return emulator::runtime_call([&] { return emulator::enqueue(stream, record); });
 }
 
 inline cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEvent_t end) {

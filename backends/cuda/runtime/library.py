@@ -1,7 +1,6 @@
-"""Running a bundle's source in this process, as a shared library."""
+"""Running a bundle that has no launches as data: its whole source, as a shared library."""
 
 import ctypes
-import subprocess
 import tempfile
 import threading
 import weakref
@@ -11,13 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from glowpy.backend import BuildOptions, Code, Engine
+from glowpy.backends.cuda.runtime.toolchain import build_file
 from glowpy.errors import BundleError, RunError, Status
 from glowpy.graph import Array
 
-_SHOWN_LINES = 10
 
-
-class CudaEngine(Engine):
+class LibraryEngine(Engine):
     """It has one session on its device, at which threads take turns."""
 
     code: Code
@@ -66,13 +64,8 @@ class CudaEngine(Engine):
     def _library(self) -> ctypes.CDLL:
         """Built on first use, as a bundle can be generated and saved with no toolkit."""
         with tempfile.TemporaryDirectory(prefix="glowpy-") as folder:
-            source, library = Path(folder, "model.cu"), Path(folder, "model.so")
-            source.write_bytes(self.code.files[".cu"])
-            command = [*self._library_command(), str(source), "-o", str(library)]
-            built = subprocess.run(command, capture_output=True, text=True, errors="replace")
-            if built.returncode:
-                lines = (built.stderr or built.stdout).strip().splitlines()[:_SHOWN_LINES]
-                raise BundleError("\n".join([f"{command[0]} could not build the model:", *lines]))
+            command = self._library_command()
+            library = build_file(command, self.code.files[".cu"], Path(folder, "model.so"))
             try:
                 return ctypes.CDLL(str(library))
             except OSError as error:

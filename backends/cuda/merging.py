@@ -1,0 +1,84 @@
+"""Products of one tensor with several weights, such as Q, K and V, as one wider product."""
+
+from collections.abc import Callable, Hashable, Sequence
+
+import numpy as np
+
+from glowpy import ops
+from glowpy.graph import Constant, Function, Node, Placeholder, Value, dims, origin
+from glowpy.graph.function import numbered
+from glowpy.graph.node import joint_origin
+from glowpy.ops.linalg import MatMul
+from glowpy.ops.shaping import narrow
+from glowpy.ops.views import Broadcast
+from glowpy.passes import Fused
+from glowpy.passes.constants import compact_array
+from glowpy.passes.rewrite import replace_nodes
+
+# Every product's columns should start where the widest load can.
+_ALIGNED_COLUMNS = 16
+
+
+def merge_products(function: Function) -> Function:
+    """Those whose epilogues differ only in their constants. Each result becomes a slice."""
+    families: dict[Hashable, list[Node]] = {}
+    for node in function.nodes:
+        if (key := _family_of(node)) and None not in function.users[node.result]:
+            families.setdefault(key, []).append(node)
+    siblings = {node: family for family in families.values() if len(family) > 1 for node in family}
+    slices: dict[Node, Value] = {}
+
+    def replace(node: Node, new: Callable[[Value], Value]) -> Value | None:
+        if node in siblings and node not in slices:
+            merged, start = _merged(siblings[node], new(node.operands[0])), 0
+            for sibling in siblings[node]:
+                columns = dims.fixed(sibling.result.shape[-1])
+                slices[sibling] = narrow(merged, merged.rank - 1, start, columns)
+                start += columns
+        return slices.get(node)
+
+    return replace_nodes(function, replace) if siblings else function
+
+
+def _family_of(node: Node) -> Hashable:
+    """What is equal for the products that can merge, and None for any other node."""
+    group = node.op
+    if not isinstance(group, Fused) or not group.anchor or not isinstance(group.anchor.op, MatMul):
+        return None
+    left, *others = node.operands
+    columns, arrays = node.result.shape[-1], [compact_array(x) for x in others]
+    if not isinstance(columns, int) or columns % _ALIGNED_COLUMNS:
+        return None
+    names: dict[Value, Hashable] = {x: at for at, x in enumerate(group.body.inputs)}
+    names |= {x: (x.dtype, x.array.tobytes()) for x in group.body.constants}
+    steps = []
+    for inner in group.body.nodes:
+        op = Broadcast if isinstance(inner.op, Broadcast) else inner.op
+        steps.append((op, *(names[x] for x in inner.operands)))
+        names[inner.result] = -len(steps)
+    if any(array is None for array in arrays):
+        return None
+    constants = tuple((array.dtype, array.shape[:-1]) for array in arrays if array is not None)
+    return left, constants, tuple(steps), group.most_scratch
+
+
+def _merged(family: Sequence[Node], left: Value) -> Value:
+    first, widths = family[0], [dims.fixed(node.result.shape[-1]) for node in family]
+    assert isinstance(first.op, Fused)
+    body, operands = first.op.body, [left]
+    for parts in zip(*(node.operands[1:] for node in family), strict=True):
+        arrays = [np.asarray(compact_array(part)) for part in parts]
+        wide = [np.broadcast_to(a, (*a.shape[:-1], n)) for a, n in zip(arrays, widths, strict=True)]
+        joined = Constant(np.concatenate(wide, -1), parts[0].name)
+        operands.append(ops.broadcast_to(joined, (*parts[0].shape[:-1], sum(widths))))
+
+    inputs = [Placeholder(operand.type) for operand in operands]
+    inside: dict[Value, Value] = dict(zip(body.inputs, inputs, strict=True))
+    with origin(""):
+        for node in body.nodes:
+            op = node.op
+            if isinstance(op, Broadcast):
+                op = Broadcast((*op.shape[:-1], sum(widths)))
+            inside[node.result] = op(*(inside.get(x, x) for x in node.operands))
+    group = Fused(Function(inputs, numbered([inside[body.results[0]]])), first.op.most_scratch)
+    return Node(group, operands, joint_origin(family)).result

@@ -1,0 +1,1 @@
+"""Running a CUDA bundle in this process."""
