@@ -1,23 +1,25 @@
-"""Build CUDA bundles with nvcc, and look at the result: python -m tools.nvcc_check [MODEL...]
+"""Build CUDA bundles with nvcc and NVRTC, and look at the machine code. It needs no GPU.
 
-It needs no GPU. It fails if a bundle does not build or link, if a product's kernel spills, or if
-one of float16 has no tensor-core instructions.
+python -m tools.nvcc_check [MODEL...]
+
+It fails if a bundle does not build or link, if a kernel spills, or if a tiled product lacks
+asynchronous copies, or the tensor-core instructions that it is meant to have.
 """
 
 import argparse
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
-import numpy as np
-import onnx
-from onnx import TensorProto, numpy_helper
-
 import glowpy
+from glowpy.backends.cuda.runtime.toolchain import installed_nvrtc
+from glowpy.backends.cuda.source import kernel_modules
 from tools import zoo
 from tools.markdown import markdown_table
 
@@ -26,88 +28,115 @@ _USAGE = re.compile(
     r".*?Used (\d+) registers",
     re.DOTALL,
 )
+_PRECISIONS = "float32", "tf32", "float16", "int8"
 
 
 @dataclass(frozen=True)
 class KernelUsage:
-    is_product: bool
-    uses_tensor_cores: bool
+    source: str
+    machine_code: str
     stack_bytes: int
     spilled_bytes: int
     registers: int
 
+    @property
+    def is_pipelined(self) -> bool:
+        return "PipelinedTile<" in self.source
 
-def make(bundle: Path, architecture: str) -> list[KernelUsage]:
+    @property
+    def copies_asynchronously(self) -> bool:
+        return "LDGSTS" in self.machine_code
+
+    @property
+    def uses_tensor_cores(self) -> bool:
+        return bool(re.search(r"\b[HI]MMA\b", self.machine_code))
+
+    @property
+    def is_sound(self) -> bool:
+        has_units = self.uses_tensor_cores == ("TensorCoreWarp<" in self.source)
+        return (
+            has_units and not self.spilled_bytes and self.copies_asynchronously == self.is_pipelined
+        )
+
+
+def with_nvcc(bundle: Path, architecture: str) -> list[KernelUsage]:
     """Build the program of the bundle `net` with its Makefile, and describe each kernel."""
     flags = f"NVCCFLAGS=-O3 -std=c++17 -arch={architecture} -Xptxas -v --keep"
     command = ["make", "-B", "-C", str(bundle), flags]
     built = subprocess.run(command, capture_output=True, text=True, check=False)
     if built.returncode or "warning" in built.stderr:
         raise RuntimeError(built.stderr)
-    entries = (bundle / "net.ptx").read_text().split(".entry ")[1:]
-    ptx = {entry.partition("(")[0]: entry for entry in entries}
-    return [
-        KernelUsage(
-            bool(re.search(r"(product|attention)_\d", name)),
-            "wmma.mma.sync" in ptx[name],
-            *map(int, numbers),
-        )
-        for name, *numbers in _USAGE.findall(built.stderr)
-    ]
+    return list(_usages(bundle, bundle / f"net.{architecture}.cubin", built.stderr))
 
 
-def in_float16(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The model with float16 wherever it had float32. It must have no subgraphs."""
-    graph, largest = model.graph, np.finfo(np.float16).max
-    attributes = [attribute for node in graph.node for attribute in node.attribute]
-    for tensor in (*graph.initializer, *(attribute.t for attribute in attributes)):
-        if tensor.data_type == TensorProto.FLOAT:
-            halves = numpy_helper.to_array(tensor).clip(-largest, largest).astype(np.float16)
-            tensor.CopyFrom(numpy_helper.from_array(np.asarray(halves), tensor.name))
-    for attribute in attributes:
-        if attribute.name == "to" and attribute.i == TensorProto.FLOAT:
-            attribute.i = TensorProto.FLOAT16
-    for value in (*graph.input, *graph.output, *graph.value_info):
-        if value.type.tensor_type.elem_type == TensorProto.FLOAT:
-            value.type.tensor_type.elem_type = TensorProto.FLOAT16
-    return model
+def with_nvrtc(bundle: Path, architecture: str) -> list[KernelUsage]:
+    nvrtc, (module,) = installed_nvrtc(), kernel_modules((bundle / "net.cu").read_text(), 1)
+    assert nvrtc, "install the extra 'cuda'"
+    image, log = nvrtc.compile_with_log(module, architecture, "-Xptxas=-v")
+    if "warning" in log:
+        raise RuntimeError(log)
+    (cubin := bundle / "nvrtc.cubin").write_bytes(image)
+    return list(_usages(bundle, cubin, log))
 
 
-def _kernels_of(model: zoo.Model, precision: str, architecture: str) -> list[KernelUsage]:
-    source = in_float16(onnx.load(model.path())) if precision == "float16" else model.path()
-    cpu = architecture + ("+tf32" if precision == "tf32" else "")
-    executable = glowpy.compile(
-        source, backend="cuda", cpu=cpu, name="net", shapes=model.shapes, dims=model.dims
+def _usages(bundle: Path, cubin: Path, log: str) -> Iterator[KernelUsage]:
+    listing = subprocess.run(
+        [disassembler() or "nvdisasm", "-c", cubin], capture_output=True, text=True, check=True
     )
-    with tempfile.TemporaryDirectory() as folder:
-        executable.save(folder)
-        return make(Path(folder), architecture)
+    code = {text.split()[0]: text for text in listing.stdout.split("- .text.")[1:]}
+    kernels = dict(
+        re.findall(r"(?ms)^KERNEL [^\n]*\n(\w+)(.*?)^}", (bundle / "net.cu").read_text())
+    )
+    for symbol, *numbers in _USAGE.findall(log):
+        name = (
+            symbol if symbol in kernels else next(x for x in kernels if f"{len(x)}{x}E" in symbol)
+        )
+        yield KernelUsage(kernels[name], code[symbol], *map(int, numbers))
+
+
+def disassembler() -> str | None:
+    """A toolkit's, or that of the package nvidia-cuda-nvdisasm."""
+    wheels = (path for folder in sys.path for path in Path(folder).glob("nvidia/*/bin/nvdisasm"))
+    return shutil.which("nvdisasm") or next(map(str, wheels), None)
+
+
+def _save(model: zoo.Model, precision: str, architecture: str, folder: str) -> None:
+    path, sizes = model.path(), {"shapes": model.shapes, "dims": model.dims}
+    options: dict[str, object] = {"cpu": architecture + "+tf32" * (precision == "tf32")}
+    if precision == "float16":
+        options["precision"] = precision
+    if precision == "int8":
+        options["profile"] = glowpy.calibrate(path, [model.inputs()], **sizes)
+    glowpy.compile(path, backend="cuda", name="net", **sizes, **options).save(folder)
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("models", nargs="*", default=["resnet50", "minilm"])
-    precisions = ["float32", "tf32", "float16"]
-    parser.add_argument("--precisions", nargs="+", choices=precisions, default=precisions)
+    parser.add_argument("--precisions", nargs="+", choices=_PRECISIONS, default=_PRECISIONS)
     parser.add_argument("--architectures", nargs="+", default=["sm_80", "sm_90"])
     options = parser.parse_args()
     rows, is_sound = [], True
-    for name, precision, architecture in product(
-        options.models, options.precisions, options.architectures
-    ):
-        kernels = _kernels_of(zoo.MODELS[name], precision, architecture)
-        products = [kernel for kernel in kernels if kernel.is_product]
-        spilled = sum(kernel.spilled_bytes for kernel in products)
-        on_tensor_cores = sum(kernel.uses_tensor_cores for kernel in products)
-        is_sound &= not spilled and (precision == "float32" or on_tensor_cores == len(products))
+    for name, precision in product(options.models, options.precisions):
+        builds, launches = [], 0
+        for architecture in options.architectures:
+            with tempfile.TemporaryDirectory() as folder:
+                _save(zoo.MODELS[name], precision, architecture, folder)
+                builds += [build(Path(folder), architecture) for build in (with_nvcc, with_nvrtc)]
+                launches = max(launches, Path(folder, "net.cu").read_text().count("queue.launch("))
+        kernels = [kernel for build in builds for kernel in build]
+        is_sound &= all(kernel.is_sound for kernel in kernels)
         rows.append(
             {
-                "Bundle": f"{name}, {precision}, {architecture}",
-                "Kernels": str(len(kernels)),
-                "Products": str(len(products)),
-                "On tensor cores": str(on_tensor_cores),
-                "Most registers": str(max((kernel.registers for kernel in products), default=0)),
-                "Bytes spilled": str(spilled),
+                "Model": f"{name}, {precision}",
+                "Launches": str(launches),
+                "Kernels": str(len(builds[0])),
+                "With asynchronous copies": str(sum(x.copies_asynchronously for x in builds[0])),
+                "On tensor cores": str(sum(x.uses_tensor_cores for x in builds[0])),
+                "Most registers": str(max(kernel.registers for kernel in kernels)),
+                "Bytes spilled": str(sum(kernel.spilled_bytes for kernel in kernels)),
             }
         )
     print(markdown_table(rows))

@@ -1,95 +1,58 @@
-"""Run the kernel tests and two networks on a real GPU, and time the networks beside our peers.
+"""Prove the CUDA backend on a real GPU, from a bare checkout and with no network.
 
-python -m tools.gpu_check
-python -m tools.gpu_check --emulate     # small networks on the host, to try the tool itself
+python -m tools.gpu_check -o results                  # every stage
+python -m tools.gpu_check -o results networks sweep   # some of them
+python -m tools.gpu_check -o results --emulate        # small, on the host, to try the tool itself
 
-This tool has never run on a GPU. It has been tried only with --emulate.
+Each stage is a process, which writes a line of JSON to results/STAGE.jsonl for each thing that it
+has tried. docs/cuda-testing.md describes them.
 """
 
 import argparse
 import os
-import statistics
+import signal
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
-from importlib.util import find_spec
+import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
-import glowpy
-from glowpy.graph import Array
-from tests.cuda.emulating import emulated_backend
-from tools.gpu_check.engines import PEERS, Runner, glowpy_runner
-from tools.gpu_check.networks import FULL, SMALL, Network
-
 ROOT = Path(__file__).resolve().parents[2]
-KERNEL_TESTS = [f"tests/cuda/test_{name}.py" for name in ("kernels", "capture", "conformance")]
-KERNEL_TEST_SECONDS = 360
-TOLERANCES = {"float32": 1e-4, "float16": 2e-2}
-"""As a share of the largest logit that the CPU backend gives in float32."""
+STAGES = "kernels", "sanitizers", "cases", "networks", "sweep"
 
 
-def require_device() -> None:
-    """Raises what stands in the way: no nvcc, no driver or no device."""
-    module = glowpy.Module()
-    module.define({"y": -module.input("x", (1,))})
-    glowpy.compile(module, backend="cuda").run({"x": np.ones(1, np.float32)})
+def describe_checkout(folder: Path) -> None:
+    """Write what an installation would, so that glowpy finds its backends and loaders."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    (record := folder / f"glowpy-{project['version']}.dist-info").mkdir()
+    (record / "METADATA").write_text(f"Name: glowpy\nVersion: {project['version']}\n")
+    lines = []
+    for group, points in project["entry-points"].items():
+        lines += [f"[{group}]", *(f"{name} = {place}" for name, place in points.items())]
+    (record / "entry_points.txt").write_text("\n".join(lines))
 
 
-def kernel_tests_pass(emulate: bool) -> bool:
-    # nvcc takes most of the time, and uses one core.
-    workers = ["-n", "auto", "--maxprocesses", "8"] if find_spec("xdist") else []
-    command = [sys.executable, "-m", "pytest", "-q", *workers, *KERNEL_TESTS]
-    environment = os.environ | {"GLOWPY_TEST_GPU": "" if emulate else "1"}
-    try:
-        ran = subprocess.run(command, cwd=ROOT, env=environment, timeout=KERNEL_TEST_SECONDS)
-    except subprocess.TimeoutExpired:
-        print(f"The kernel tests did not finish in {KERNEL_TEST_SECONDS} s.")
-        return False
-    return ran.returncode == 0
-
-
-def median_milliseconds(run: Runner, image: Array, seconds: float) -> float:
-    """After as long again to warm up, in which clocks rise and peers tune their kernels."""
-    for _ in ("warm up", "measure"):
-        times: list[float] = []
-        while sum(times) <= seconds:
-            started = time.perf_counter()
-            run(image)
-            times.append(time.perf_counter() - started)
-    return 1e3 * statistics.median(times)
-
-
-def engines(network: Network, dtype: str, device: str) -> Iterator[tuple[str, Runner | None]]:
-    yield "glowpy", glowpy_runner(network, dtype)
-    for name, make_runner in PEERS.items():
-        yield name, make_runner(network, dtype, device)
-
-
-def networks_agree(networks: Sequence[Network], device: str, seconds: float) -> bool:
-    """Prints each engine's error and latency. Only glowpy's errors decide the result."""
-    agree = True
-    print(f"{'network':14}{'type':9}{'engine':14}{'error':>8}{'ms':>10}")
-    for network in networks:
-        expected = glowpy_runner(network, "float32", backend="cpu")(network.image)
-        for dtype, tolerance in TOLERANCES.items():
-            image = network.image.astype(dtype)
-            for name, run in engines(network, dtype, device):
-                label = f"{network.name:14}{dtype:9}{name:14}"
-                if run is None:
-                    print(f"{label}not installed for {device}")
-                    continue
-                error = np.abs(run(image) - expected).max() / np.abs(expected).max()
-                is_right = bool(error <= tolerance)  # False for NaN too.
-                agree &= is_right or name != "glowpy"
-                latency = median_milliseconds(run, image, seconds)
-                print(
-                    f"{label}{error:8.1e}{latency:10.3f}{'' if is_right else '  WRONG'}", flush=True
-                )
-    return agree
+def stage_passes(stage: str, options: argparse.Namespace, search_path: str) -> bool:
+    command = [sys.executable, "-m", "tools.gpu_check.stage", stage, str(options.output.resolve())]
+    command += [str(options.seconds), *["--emulate"] * options.emulate]
+    environment = os.environ | {
+        "PYTHONPATH": search_path,
+        "PYTHONUNBUFFERED": "1",
+        "GLOWPY_TEST_GPU": "" if options.emulate else "1",
+        "ORT_DISABLE_TELEMETRY": "1",
+        "OMP_NUM_THREADS": "1",  # The stages' own processes take the cores.
+    }
+    with subprocess.Popen(command, cwd=ROOT, env=environment, start_new_session=True) as process:
+        try:
+            return process.wait(options.seconds) == 0
+        except subprocess.TimeoutExpired:
+            print(f"{stage}: not finished in {options.seconds} s")
+            return False
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -98,23 +61,27 @@ def main(arguments: Sequence[str] | None = None) -> int:
         description=__doc__,
         formatter_class=argparse.RawTextHelpFormatter,
     )
-    parser.add_argument("--emulate", action="store_true", help="use no GPU, and small networks")
-    parser.add_argument("--networks-only", action="store_true", help="leave out the kernel tests")
+    parser.add_argument("stages", nargs="*", metavar="STAGE", help=", ".join(STAGES))
+    parser.add_argument("-o", "--output", type=Path, default=Path("build/gpu_check"))
+    parser.add_argument("--emulate", action="store_true", help="use no GPU, and small cases")
+    parser.add_argument("--seconds", type=int, default=540, help="the most for one stage")
     options = parser.parse_args(arguments)
+    if unknown := set(options.stages) - set(STAGES):
+        parser.error(f"there is no stage {unknown.pop()!r}")
 
-    networks, device, seconds = (SMALL, "cpu", 0.0) if options.emulate else (FULL, "cuda", 1.0)
-    if options.emulate:
-        print("Emulated on the host: the times say nothing about a GPU.")
-    try:
-        with emulated_backend() if options.emulate else nullcontext():
-            require_device()
-            passed = options.networks_only or kernel_tests_pass(options.emulate)
-            passed &= networks_agree(networks, device, seconds)
-    except glowpy.GlowError as error:
-        print(f"gpu_check: {error}", file=sys.stderr)
-        return 1
-    print("Passed." if passed else "FAILED.")
-    return int(not passed)
+    options.output.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as folder:
+        describe_checkout(Path(folder))
+        path = os.pathsep.join(filter(None, [str(ROOT), folder, os.environ.get("PYTHONPATH")]))
+        if not stage_passes("device", options, path):
+            return 1
+        failed = []
+        for stage in options.stages or STAGES:
+            started = time.monotonic()
+            failed += [] if stage_passes(stage, options, path) else [stage]
+            print(f"{stage}: {time.monotonic() - started:.0f} s", flush=True)
+    print(f"FAILED: {', '.join(failed)}." if failed else "Passed.")
+    return int(bool(failed))
 
 
 if __name__ == "__main__":

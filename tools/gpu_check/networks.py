@@ -1,4 +1,4 @@
-"""ResNet-50 and ViT-B/16 with seeded weights, written once for every engine."""
+"""ResNet-50, ViT-B/16 and a decoder with seeded weights, written once for every engine."""
 
 import math
 import zlib
@@ -16,6 +16,11 @@ Tensor: TypeAlias = Any
 """Whatever the engine computes with."""
 
 
+def seeded(name: str, shape: Sequence[int]) -> Array:
+    """The name is the seed, so every engine gets the same numbers."""
+    return np.random.default_rng(zlib.crc32(name.encode())).standard_normal(shape, "f4")
+
+
 class Layers(ABC):
     """The operations that the networks are made of."""
 
@@ -23,10 +28,8 @@ class Layers(ABC):
         self._weights: dict[str, Tensor] = {}
 
     def weight(self, name: str, *shape: int, spread: float = 0.1, mean: float = 0) -> Tensor:
-        """The name is the seed, so every engine gets the same numbers."""
         if name not in self._weights:
-            draws = np.random.default_rng(zlib.crc32(name.encode())).standard_normal(shape, "f4")
-            self._weights[name] = self.constant(draws * spread + mean)
+            self._weights[name] = self.constant(seeded(name, shape) * spread + mean)
         return self._weights[name]
 
     @abstractmethod
@@ -57,17 +60,20 @@ class Layers(ABC):
     def prepend(self, token: Tensor, x: Tensor) -> Tensor: ...
     @abstractmethod
     def first_token(self, x: Tensor) -> Tensor: ...
+    @abstractmethod
+    def cached(self, name: str, shape: Sequence[int], row: Tensor) -> Tensor:
+        """A seeded cache that is kept between runs, once `row` is its last along axis 2."""
 
 
 @dataclass(frozen=True)
 class Network:
     name: str
-    side: int
+    shape: tuple[int, ...]
     forward: Callable[[Layers, Tensor], Tensor]
 
     @property
-    def image(self) -> Array:
-        return np.random.default_rng(0).standard_normal((1, 3, self.side, self.side), np.float32)
+    def input(self) -> Array:
+        return seeded("input", self.shape)
 
 
 def _convolution(
@@ -100,35 +106,65 @@ def _resnet(net: Layers, x: Tensor, width: int, depths: Sequence[int]) -> Tensor
     return _linear(net, "head", net.mean(x, (2, 3)), channels, 1000)
 
 
+def _norm(net: Layers, name: str, x: Tensor, width: int) -> Tensor:
+    return net.layer_norm(x, net.weight(name, width, mean=1), net.weight(f"{name}.bias", width))
+
+
+def _transformer(
+    net: Layers, x: Tensor, tokens: int, width: int, depth: int, heads: int, cache: int = 0
+) -> Tensor:
+    def by_head(name: str, x: Tensor) -> Tensor:
+        projected = net.reshape(_linear(net, name, x, width, width), 1, tokens, heads, -1)
+        projected = net.permute(projected, 0, 2, 1, 3)
+        is_cached = cache and not name.endswith("q")
+        return (
+            net.cached(name + ".cache", (1, heads, cache, width // heads), projected)
+            if is_cached
+            else projected
+        )
+
+    for layer in range(depth):
+        y = _norm(net, f"{layer}.norm1", x, width)
+        query, key, value = (by_head(f"{layer}.{role}", y) for role in "qkv")
+        y = net.permute(net.attend(query, key, value, width // heads), 0, 2, 1, 3)
+        y = net.reshape(y, 1, tokens, width)
+        x = net.add(x, _linear(net, f"{layer}.mix", y, width, width))
+        y = _norm(net, f"{layer}.norm2", x, width)
+        y = net.gelu(_linear(net, f"{layer}.up", y, width, 4 * width))
+        x = net.add(x, _linear(net, f"{layer}.down", y, 4 * width, width))
+    return _norm(net, "norm", net.first_token(x), width)
+
+
 def _vit(net: Layers, x: Tensor, side: int, width: int, depth: int, heads: int) -> Tensor:
     patches = (side // 16) ** 2
-
-    def norm(name: str, x: Tensor) -> Tensor:
-        return net.layer_norm(x, net.weight(name, width, mean=1), net.weight(f"{name}.bias", width))
-
-    def by_head(name: str, x: Tensor) -> Tensor:
-        projected = net.reshape(_linear(net, name, x, width, width), 1, patches + 1, heads, -1)
-        return net.permute(projected, 0, 2, 1, 3)
-
     x = net.reshape(_convolution(net, "patches", x, (3, width), 16, 16), 1, width, patches)
     x = net.prepend(net.weight("class", 1, 1, width), net.permute(x, 0, 2, 1))
     x = net.add(x, net.weight("positions", patches + 1, width))
-    for layer in range(depth):
-        y = norm(f"{layer}.norm1", x)
-        query, key, value = (by_head(f"{layer}.{role}", y) for role in "qkv")
-        y = net.permute(net.attend(query, key, value, width // heads), 0, 2, 1, 3)
-        y = net.reshape(y, 1, patches + 1, width)
-        x = net.add(x, _linear(net, f"{layer}.mix", y, width, width))
-        y = net.gelu(_linear(net, f"{layer}.up", norm(f"{layer}.norm2", x), width, 4 * width))
-        x = net.add(x, _linear(net, f"{layer}.down", y, 4 * width, width))
-    return _linear(net, "head", norm("norm", net.first_token(x)), width, 1000)
+    return _linear(net, "head", _transformer(net, x, patches + 1, width, depth, heads), width, 1000)
+
+
+def _decoder(
+    net: Layers, x: Tensor, width: int, depth: int, heads: int, cache: int, words: int
+) -> Tensor:
+    """One token's step, from its embedding, with a cache that the token fills."""
+    return _linear(net, "head", _transformer(net, x, 1, width, depth, heads, cache), width, words)
 
 
 FULL = [
-    Network("ResNet-50", 224, partial(_resnet, width=64, depths=(3, 4, 6, 3))),
-    Network("ViT-B/16", 224, partial(_vit, side=224, width=768, depth=12, heads=12)),
+    Network("ResNet-50", (1, 3, 224, 224), partial(_resnet, width=64, depths=(3, 4, 6, 3))),
+    Network("ViT-B/16", (1, 3, 224, 224), partial(_vit, side=224, width=768, depth=12, heads=12)),
+    Network(
+        "GPT-2 step",
+        (1, 1, 768),
+        partial(_decoder, width=768, depth=12, heads=12, cache=1024, words=50257),
+    ),
 ]
 SMALL = [
-    Network("small ResNet", 32, partial(_resnet, width=8, depths=(1, 1))),
-    Network("small ViT", 32, partial(_vit, side=32, width=32, depth=1, heads=2)),
+    Network("small ResNet", (1, 3, 16, 16), partial(_resnet, width=8, depths=(1,))),
+    Network("small ViT", (1, 3, 32, 32), partial(_vit, side=32, width=32, depth=1, heads=2)),
+    Network(
+        "small decoder",
+        (1, 1, 32),
+        partial(_decoder, width=32, depth=1, heads=2, cache=600, words=50),
+    ),
 ]

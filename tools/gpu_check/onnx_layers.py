@@ -9,24 +9,28 @@ from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 
 from glowpy.graph import Array
-from tools.gpu_check.networks import Layers, Network
+from tools.gpu_check.networks import Layers, Network, seeded
 
 
-def onnx_model(network: Network, dtype: DTypeLike) -> onnx.ModelProto:
-    """It takes `image`, and gives `logits`."""
+def onnx_model(network: Network, dtype: DTypeLike) -> tuple[onnx.ModelProto, dict[str, Array]]:
+    """With its inputs. It takes `x` and any caches, and gives `logits` and `CACHE.next`."""
     layers, element = _OnnxLayers(dtype), helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-    network.forward(layers, "image")
+    network.forward(layers, "x")
     layers.nodes[-1].output[0] = "logits"
-    image = helper.make_tensor_value_info("image", element, network.image.shape)
-    logits = helper.make_tensor_value_info("logits", element, None)
-    graph = helper.make_graph(layers.nodes, "network", [image], [logits], layers.initializers)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
+    feeds = {name: x.astype(dtype) for name, x in {"x": network.input, **layers.caches}.items()}
+    inputs = [helper.make_tensor_value_info(name, element, x.shape) for name, x in feeds.items()]
+    results = ["logits", *(f"{name}.next" for name in layers.caches)]
+    outputs = [helper.make_tensor_value_info(name, element, None) for name in results]
+    graph = helper.make_graph(layers.nodes, "network", inputs, outputs, layers.initializers)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
+    return model, feeds
 
 
 class _OnnxLayers(Layers):
     def __init__(self, dtype: DTypeLike) -> None:
         super().__init__()
         self._dtype = dtype
+        self.caches: dict[str, Array] = {}
         self.nodes: list[onnx.NodeProto] = []
         self.initializers: list[onnx.TensorProto] = []
 
@@ -36,7 +40,7 @@ class _OnnxLayers(Layers):
         return name
 
     def constant(self, array: Array) -> str:
-        typed = array.astype(self._dtype if array.dtype.kind == "f" else np.int64)
+        typed = array.astype({"f": self._dtype, "b": bool}.get(array.dtype.kind, np.int64))
         self.initializers.append(numpy_helper.from_array(typed, f"w{len(self.initializers)}"))
         return str(self.initializers[-1].name)
 
@@ -80,3 +84,9 @@ class _OnnxLayers(Layers):
 
     def first_token(self, x: str) -> str:
         return self._node("Gather", x, self.constant(np.array(0)), axis=1)
+
+    def cached(self, name: str, shape: Sequence[int], row: str) -> str:
+        self.caches[name] = seeded(name, shape)
+        is_last = self.constant(np.arange(shape[2])[:, None] == shape[2] - 1)
+        self.nodes.append(helper.make_node("Where", [is_last, row, name], [f"{name}.next"]))
+        return f"{name}.next"

@@ -7,16 +7,18 @@ from torch import Tensor
 from torch.nn import functional
 
 from glowpy.graph import Array
-from tools.gpu_check.networks import Layers
+from tools.gpu_check.networks import Layers, seeded
 
 
 class TorchLayers(Layers):
-    def __init__(self, device: str, dtype: torch.dtype) -> None:
+    def __init__(self, device: str, dtype: torch.dtype, channels_last: bool) -> None:
         super().__init__()
-        self._device, self._dtype = device, dtype
+        self._device, self._dtype, self._channels_last = device, dtype, channels_last
 
     def constant(self, array: Array) -> Tensor:
-        return torch.from_numpy(array).to(self._device, self._dtype)
+        tensor = torch.from_numpy(array).to(self._device, self._dtype)
+        is_turned = self._channels_last and tensor.ndim == 4
+        return tensor.contiguous(memory_format=torch.channels_last) if is_turned else tensor
 
     def convolve(self, x: Tensor, w: Tensor, bias: Tensor, stride: int, pad: int) -> Tensor:
         return functional.conv2d(x, w, bias, stride, pad)
@@ -56,3 +58,9 @@ class TorchLayers(Layers):
 
     def first_token(self, x: Tensor) -> Tensor:
         return x[:, 0]
+
+    def cached(self, name: str, shape: Sequence[int], row: Tensor) -> Tensor:
+        if name not in self._weights:
+            self._weights[name] = self.constant(seeded(name, shape)).contiguous()
+        self._weights[name][:, :, -1:] = row
+        return self._weights[name]
