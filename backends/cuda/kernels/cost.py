@@ -1,7 +1,8 @@
 """Choosing how to compute a product, by an estimate of its time.
 
 The estimate is a weighted sum of what the busiest multiprocessor does. rates.json has the weights,
-which `python -m tools.gpu_check.fit` finds from times on a real GPU.
+which `python -m tools.gpu_check.fit` finds from times on a real GPU. While it names no GPU, they
+are estimates.
 """
 
 from __future__ import annotations
