@@ -9,7 +9,7 @@ demo: .venv/has-glowpy
 	build/classify examples/fashion/samples/*.pgm
 
 test: .venv/has-test
-	"$(BIN)/python" -m pytest -q -rfEs -n auto --maxprocesses 8
+	"$(BIN)/python" -m pytest -q -rfEs -n auto --maxprocesses 8 --dist worksteal
 
 conformance: .venv/has-test
 	"$(BIN)/python" -m tools.conformance --backend interpreter --backend cpu

@@ -26,6 +26,7 @@ if not (_Path(__file__).parent / "backends").is_dir():
 
 __all__ = [
     "BundleError",
+    "Context",
     "Executable",
     "GlowError",
     "ImageOptions",
@@ -44,6 +45,7 @@ __all__ = [
     "load",
     "load_bundle",
     "ops",
+    "to_networkx",
     "train",
 ]
 
@@ -58,9 +60,10 @@ if TYPE_CHECKING:
         export,
         load,
         load_bundle,
+        to_networkx,
     )
     from glowpy.graph import Module
-    from glowpy.runtime import Executable
+    from glowpy.runtime import Context, Executable
 else:
     # The compiler is imported on first use, so that the command line starts at once.
     def __getattr__(name: str) -> object:

@@ -1,34 +1,31 @@
 """The functions that the package exports."""
 
+import inspect
 import os
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import fields
 from pathlib import Path
-from typing import Literal
+from typing import Any, ParamSpec, Protocol, TypeVar
 
-from numpy.typing import DTypeLike
-
-from glowpy.backend import BuildOptions, cpu_list
-from glowpy.bundle import bundle_name, read_bundle
-from glowpy.byte_counts import byte_count
+from glowpy.bundle import read_bundle
+from glowpy.calibration.profiling import Calibration
+from glowpy.calibration.statistics import Method
+from glowpy.calibration.trial import Trial
+from glowpy.compiler.driver import compile_model, compiler_for
 from glowpy.data import ImageOptions
 from glowpy.errors import UsageError
-from glowpy.frontend import Size, SizedModel
+from glowpy.frontend import SizedModel
 from glowpy.graph import Module
-from glowpy.partition import Devices, Partitioner, on_device
+from glowpy.options import CompileOptions, ModelOptions, Schema, help_for
 from glowpy.plugins import find_loaders
-from glowpy.quantize import Numerics, Profile
-from glowpy.quantize.calibration import Calibration
-from glowpy.quantize.numerics import Precision
-from glowpy.quantize.schemas import Schema
-from glowpy.quantize.statistics import Method
-from glowpy.quantize.trial import Trial
-from glowpy.runtime import Compiled, Compiler, Executable, Specialising, Stateless
-from glowpy.runtime.entries import compile_entries, executable_for, named_entries
-from glowpy.runtime.stateful import keeping_state
-from glowpy.runtime.threads import thread_count
+from glowpy.quantize import Profile
+from glowpy.report.digraph import to_networkx
+from glowpy.runtime import Compiled, Context, Executable
 from glowpy.train.differentiation import differentiate
 
 __all__ = [
+    "Context",
     "Executable",
     "ImageOptions",
     "Module",
@@ -39,104 +36,51 @@ __all__ = [
     "export",
     "load",
     "load_bundle",
+    "to_networkx",
 ]
 
+_Keywords = ParamSpec("_Keywords")
+_Result = TypeVar("_Result", covariant=True)
 
-def compile(
-    model: object,
-    *,
-    backend: str = "cpu",
-    threads: int | None = None,
-    shapes: Mapping[str, Sequence[Size]] | None = None,
-    dtypes: Mapping[str, DTypeLike] | None = None,
-    dims: Mapping[str, Size] | None = None,
-    outputs: Sequence[str] | None = None,
-    state: Mapping[str, str] | None = None,
-    name: str | None = None,
-    target: str | None = None,
-    cpu: str | Sequence[str] | None = None,
-    optimize: Literal["speed", "size"] = "speed",
-    embed_weights: bool = False,
-    memory_limit: int | str | None = None,
-    entry: str | None = None,
-    bundle_api: Literal["static", "dynamic"] = "static",
-    weights_text: bool = False,
-    instrument_ir: bool = False,
-    precision: Precision = "float32",
-    profile: Profile | str | os.PathLike[str] | None = None,
-    schema: Schema = "asymmetric",
-    keep_float: Sequence[str] = (),
-    integer_inputs: bool = False,
-    integer_outputs: bool = False,
-    devices: Devices | None = None,
-    placement: Mapping[str, str] | None = None,
-) -> Executable:
+
+class _OfModel(Protocol[_Keywords, _Result]):
+    def __call__(self, model: object, *_: _Keywords.args, **__: _Keywords.kwargs) -> _Result: ...
+
+
+def _spell_out(function: Any, options: Any) -> None:
+    """Show a dataclass's fields in place of `**keywords`, to `help` and to `inspect`."""
+    signature = inspect.signature(function)
+    *own, _ = signature.parameters.values()
+    added = inspect.signature(options).parameters.values()
+    function.__signature__ = signature.replace(parameters=[*own, *added])
+    text = inspect.cleandoc(function.__doc__ or "")
+    lines = (f"{option.name}: {help_for(option)}" for option in fields(options))
+    wrapped = (
+        textwrap.fill(x, 96, initial_indent=" " * 4, subsequent_indent=" " * 8) for x in lines
+    )
+    function.__doc__ = "\n".join([text if "Args:" in text else f"{text}\n\nArgs:", *wrapped])
+
+
+def _taking(
+    options: Callable[_Keywords, object],
+) -> Callable[[Callable[..., _Result]], _OfModel[_Keywords, _Result]]:
+    """As `_spell_out`, and to type checkers too."""
+
+    def decorate(function: Any) -> Any:
+        _spell_out(function, options)
+        return function
+
+    return decorate
+
+
+@_taking(CompileOptions)
+def compile(model: object, **keywords: Any) -> Executable:
     """Compile a path, an `onnx.ModelProto` or a `Module`; or a dict of them, by entry name.
 
     A size is a number, or a (low, high) pair for one that is chosen at run time. If any dimension
     is left unbound, the model is compiled for each new size that `run` sees.
-
-    Args:
-        backend: "cpu", "cuda" or "interpreter".
-        threads: The most that the code may use. By default, this machine's cores.
-        shapes: Sizes by input, such as `{"x": ((1, 8), 3, 224, 224)}`.
-        dtypes: Element types by input, such as `{"ids": "int32"}`. ONNX models fix their own.
-        dims: Sizes by the model's name for the dimension, such as `{"seq": (1, 512)}`.
-        outputs: Tensors to compute, intermediate ones too, in place of the model's outputs.
-        state: Outputs that become the next run's inputs, such as `{"h_next": "h"}`.
-        name: The bundle's C prefix. By default, the file's stem.
-        target: An LLVM triple. By default, this machine's.
-        cpu: The CPU to generate code for, such as "x86-64-v3". By default, this machine's.
-            With a list of x86-64 CPUs, the bundle picks its code at run time.
-        optimize: "size" forbids transforms that grow the weights.
-        embed_weights: Whether the weights go inside the bundle's object file.
-        memory_limit: The most that the arena may take, such as "1.5MB" or 65536.
-        entry: The name of the bundle's entry function. By default, `name`.
-        bundle_api: "dynamic" adds a symbol table, from which a program learns the layout.
-        weights_text: Whether the bundle has its weights as a C initialiser too.
-        instrument_ir: Whether the bundle calls the application before and after each step.
-        precision: "float16" or "bfloat16" for weights and the tensors between layers.
-        profile: What `calibrate` returned, or its file. With it, the model is quantised to int8.
-        schema: How a range becomes int8: "asymmetric", "symmetric", "symmetric_with_uint8" or
-            "symmetric_with_power2_scale".
-        keep_float: Operators and nodes that stay float, such as `["MatMul", "/head/*"]`.
-        integer_inputs: Whether the model takes int8 in place of floats.
-        integer_outputs: Whether it gives int8 in place of floats.
-        devices: In place of `backend`, the devices to split the model over, best first:
-            `["cuda", "cpu"]`, or with limits `{"cuda:0": "1GiB", "cuda:1": None}`.
-        placement: Devices for the nodes whose names match, such as `{"/head/*": "cpu"}`.
     """
-    numerics = Numerics.of(precision, profile, schema, keep_float, integer_inputs, integer_outputs)
-    models = {
-        key: SizedModel.open(source, shapes, dims, outputs, state, dtypes).varied(numerics)
-        for key, source in named_entries(model, entry).items()
-    }
-    entry, sized = next(iter(models.items()))
-    options = BuildOptions(
-        name=bundle_name(name, sized.model.name),
-        threads=thread_count(threads),
-        target=target,
-        cpu=cpu_list(cpu),
-        optimize=optimize,
-        embed_weights=embed_weights,
-        memory_limit=byte_count(memory_limit, "memory_limit"),
-        entry=entry,
-        bundle_api=bundle_api,
-        weights_text=weights_text,
-        instrument_ir=instrument_ir,
-    )
-    compiler = _compiler_for(backend, devices, placement, options)
-    if len(models) > 1:
-        if not isinstance(compiler, Compiler):
-            raise UsageError("a model with several entries cannot be split over devices")
-        return compile_entries(compiler, models)
-    settled = sized.settled()
-    if settled.is_bounded and not settled.guessed:
-        compiled: Stateless = compiler.compile(settled.function, settled.bounds)
-    else:
-        # Not the settled model: once the sizes are known, one of them may be a 1 that broadcasts.
-        compiled = Specialising(sized.verified(), compiler)
-    return keeping_state(compiled, settled)
+    return compile_model(model, CompileOptions(**keywords))
 
 
 def calibrate(
@@ -152,13 +96,9 @@ def calibrate(
     max_error: float | None = None,
     schema: Schema = "asymmetric",
     keep_float: Sequence[str] = (),
-    backend: str = "cpu",
+    backend: str | None = None,
     threads: int | None = None,
-    shapes: Mapping[str, Sequence[Size]] | None = None,
-    dtypes: Mapping[str, DTypeLike] | None = None,
-    dims: Mapping[str, Size] | None = None,
-    outputs: Sequence[str] | None = None,
-    state: Mapping[str, str] | None = None,
+    **keywords: Any,
 ) -> Profile:
     """Record the ranges that `compile` needs for int8. The other arguments are those of `compile`.
 
@@ -173,23 +113,19 @@ def calibrate(
         max_loss: Keep the worst layers float until top-1 accuracy falls by at most so many points.
         max_error: Likewise, until no output's relative error is larger than this.
     """
-    sized = SizedModel.open(model, shapes, dims, outputs, state, dtypes)
-    compiler = Compiler(backend, BuildOptions(threads=thread_count(threads)))
+    sized = SizedModel.open(model, ModelOptions(**keywords))
+    compiler = compiler_for(CompileOptions(backend=backend, threads=threads), sized.model.name)
     trial = Trial.of(sized, compiler, data, labels, images, limit)
     return Calibration(method, percentile, max_loss, max_error).run(trial, schema, keep_float)[0]
 
 
-def load(
-    model: object,
-    *,
-    shapes: Mapping[str, Sequence[Size]] | None = None,
-    dtypes: Mapping[str, DTypeLike] | None = None,
-    dims: Mapping[str, Size] | None = None,
-    outputs: Sequence[str] | None = None,
-    state: Mapping[str, str] | None = None,
-) -> Module:
-    """The model as a graph, before any optimisation. The arguments are those of `compile`."""
-    sized = SizedModel.open(model, shapes, dims, outputs, state, dtypes)
+_spell_out(calibrate, ModelOptions)
+
+
+@_taking(ModelOptions)
+def load(model: object, **keywords: Any) -> Module:
+    """The model as a graph, before any optimisation."""
+    sized = SizedModel.open(model, ModelOptions(**keywords))
     sized = sized.settled() if sized.state else sized  # State must have the type of its update.
     return Module.of(sized.function, sized.model.name)
 
@@ -212,21 +148,4 @@ def load_bundle(
     backend's, such as "cuda:1".
     """
     bundle = read_bundle(Path(path))
-    if device is not None:
-        bundle = on_device(bundle, device)
-    return executable_for(Compiled.from_bundle(bundle, threads))
-
-
-def _compiler_for(
-    backend: str,
-    devices: Devices | None,
-    placement: Mapping[str, str] | None,
-    options: BuildOptions,
-) -> Compiler | Partitioner:
-    if devices is None:
-        if placement is not None:
-            raise UsageError("a placement needs devices, such as devices=['cuda', 'cpu']")
-        return Compiler(backend, options)
-    if backend != "cpu":
-        raise UsageError("give either backend or devices, not both")
-    return Partitioner(devices, placement or {}, options)
+    return Compiled.from_bundle(bundle if device is None else bundle.on_device(device), threads)

@@ -5,55 +5,37 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Literal
 
 from glowpy.errors import BundleError, UsageError
 from glowpy.graph import Array, DType, Function, Node
 from glowpy.ir import Kernel, Program
+from glowpy.options import CodeOptions
+from glowpy.options import cpu_list as cpu_list
 from glowpy.passes import Fused, FusionRules, Rule, rebuild
 
 
 @dataclass(frozen=True)
-class BuildOptions:
+class BuildOptions(CodeOptions):
     name: str = "model"
     """The C identifier after which a bundle's files, macros and functions are named."""
     threads: int = 1
     """The most threads that the code may use."""
     _: KW_ONLY
-    target: str | None = None
     cpu: str | None = None
     """One name, or several with commas between."""
-    optimize: Literal["speed", "size"] = "speed"
-    embed_weights: bool = False
     memory_limit: int | None = None
     """The most bytes that the arena may take."""
     instrument: bool = False
     """Whether the code reports each step to `Engine.run`'s `on_step`."""
     device: int = 0
     """Which of the backend's devices an engine runs on, where it has several."""
-    entry: str | None = None
-    """The entry function's name, if it is not `name`. Of several, the one that an engine runs."""
-    bundle_api: Literal["static", "dynamic"] = "static"
-    """Whether the code describes its own layout too, in NAME_config."""
-    weights_text: bool = False
-    """Whether a bundle has its weights as a C initialiser too."""
-    instrument_ir: bool = False
-    """Whether the code calls the application before and after each step."""
     shares_weights: bool = False
     """Whether other entries use the same weights, which should be packed alike at any size."""
 
     @property
     def entry_name(self) -> str:
+        """Of several entries, the one that an engine runs."""
         return self.entry or self.name
-
-
-def cpu_list(cpu: str | Sequence[str] | None) -> str | None:
-    """A user's name or names, as `BuildOptions.cpu` holds them."""
-    if cpu is None or isinstance(cpu, str):
-        return cpu
-    if not isinstance(cpu, Sequence) or not cpu or not all(isinstance(n, str) for n in cpu):
-        raise UsageError(f"cpu must be a name or a list of names, not {cpu!r}")
-    return ",".join(cpu)
 
 
 @dataclass(frozen=True)
@@ -81,6 +63,10 @@ class Code:
 
     `features` are then those that all of them need.
     """
+    takes_addresses: bool = False
+    """Whether each entry has a form that is given its tensors' addresses."""
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """For some symbols, another name that the header should use in their place."""
 
     @property
     def needs(self) -> list[str]:
@@ -134,6 +120,21 @@ class Engine(ABC):
         that runs, with its position in `Program.steps`, and at the end with their count.
         """
 
+    def run_in_place(
+        self,
+        weights: Array | None,
+        mutable: Array,
+        arena: Array,
+        threads: int,
+        inputs: Sequence[Array | None],
+        outputs: Sequence[Array | None],
+    ) -> None:
+        """As `run`, but a tensor that is given lies in that contiguous array, not in `mutable`.
+
+        Only an engine whose code `takes_addresses` has it.
+        """
+        raise NotImplementedError
+
     def embedded_weights(self, size: int) -> Array:
         """The constant region that is inside the code, for as long as this engine lives."""
         raise BundleError("this backend embeds no weights")
@@ -147,10 +148,10 @@ class Backend(ABC):
     packaging: Packaging = Packaging()
 
     has_glow_api: bool = False
-    """Whether it honours `bundle_api` and `instrument_ir`. That implies `has_entries`."""
+    """Whether it honours `bundle_api` and `instrument_ir`."""
 
-    has_entries: bool = False
-    """Whether it builds a program with `entries`."""
+    has_entries: bool | None = None
+    """Whether it builds a program with `entries`. By default, if it `has_glow_api`."""
 
     reserved_arena_bytes: int = 0
     """Room at the end of the arena for the code's own use."""

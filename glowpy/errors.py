@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from enum import IntEnum
 
+from glowpy.spelling import Blank, spelled
+
 
 class GlowError(Exception):
     """The base of every error that glowpy raises on purpose."""
@@ -46,10 +48,9 @@ class UnboundSizeError(UsageError):
 
     def __str__(self) -> str:
         size, it = ("size", "it") if len(self.names) == 1 else ("sizes", "them")
-        flags = " ".join(f"--dim {name}=0..N" for name in self.names)
-        return (
-            f"data decides the {size} {', '.join(map(repr, self.names))}: bound {it} with {flags}"
-        )
+        bounds = spelled("dims", dict.fromkeys(self.names, (0, Blank("N"))))
+        names = ", ".join(map(repr, self.names))
+        return f"data decides the {size} {names}: bound {it} with {bounds}"
 
 
 class BundleError(GlowError):

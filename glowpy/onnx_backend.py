@@ -5,9 +5,8 @@ a shape, an axis or the structure of a sequence is bound to its value. Every oth
 """
 
 import itertools
-import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,29 +15,17 @@ from onnx import helper, numpy_helper
 from onnx.backend import base
 
 from glowpy import api
+from glowpy.compiler.cache import Cache
 from glowpy.errors import GlowError, UsageError, VariesWithInputError
 from glowpy.graph import Array
 from glowpy.loaders.onnx import OnnxModel
 from glowpy.plugins import find_backend
-from glowpy.runtime.specialising import KEPT_SPECIALISATIONS
 
 __all__ = ["Backend", "Prepared", "prepare", "run_model", "run_node", "supports_device"]
 
 Run: TypeAlias = Callable[[Mapping[str, Array]], Mapping[str, Array]]
 
 _LONGEST_SHAPE = 32
-
-
-@dataclass(frozen=True)
-class _Specialisation:
-    signature: Hashable
-    bound: Mapping[str, bytes]
-    run: Run
-
-    def suits(self, signature: Hashable, arrays: Mapping[str, Array]) -> bool:
-        return signature == self.signature and all(
-            arrays[name].tobytes() == value for name, value in self.bound.items()
-        )
 
 
 class Prepared(base.BackendRep):
@@ -48,8 +35,9 @@ class Prepared(base.BackendRep):
         self._model, self._options = model, options
         constants = {tensor.name for tensor in model.graph.initializer}
         self._inputs = [x.name for x in model.graph.input if x.name not in constants]
-        self._lock = threading.Lock()
-        self._recent: list[_Specialisation] = []
+        self._cache = Cache[Run]()
+        self._deciding: frozenset[str] = frozenset()
+        """The inputs that have turned out to decide a shape."""
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Take a list or a dict. A sequence is a list of arrays, and an empty optional is None."""
@@ -58,12 +46,18 @@ class Prepared(base.BackendRep):
             *((name, x.dtype, x.shape) for name, x in arrays.items()),
             *(maker.op_type for maker in makers),
         )
-        with self._lock:
-            chosen = next((s for s in self._recent if s.suits(signature, arrays)), None)
-            if chosen is None:
-                chosen = self._specialise(signature, arrays, makers)
-                self._recent = [chosen, *self._recent][:KEPT_SPECIALISATIONS]
-        results = chosen.run({name: x for name, x in arrays.items() if name not in chosen.bound})
+        bindable = [name for name, x in arrays.items() if _may_be_a_shape(x)]
+        while True:
+            bound = {name: x.tobytes() for name, x in arrays.items() if name in self._deciding}
+            compile = partial(self._specialise, arrays, makers, bindable, bound)
+            try:
+                run = self._cache.get((signature, *bound.items()), compile)
+                break
+            except VariesWithInputError as error:
+                if bound.keys() >= set(error.inputs):
+                    raise
+                self._deciding = self._deciding.union(error.inputs)
+        results = run({name: x for name, x in arrays.items() if name not in bound})
         outputs = self._model.graph.output
         named: Any = base.namedtupledict("Outputs", [y.name for y in outputs])
         return named(*(_regrouped(y, results) for y in outputs))  # type: ignore[no-any-return]
@@ -81,23 +75,19 @@ class Prepared(base.BackendRep):
         return {name: inputs[name] for name in self._inputs}
 
     def _specialise(
-        self, signature: Hashable, arrays: Mapping[str, Array], makers: Sequence[onnx.NodeProto]
-    ) -> _Specialisation:
+        self,
+        arrays: Mapping[str, Array],
+        makers: Sequence[onnx.NodeProto],
+        bindable: Collection[str],
+        bound: Collection[str],
+    ) -> Run:
         proto = onnx.ModelProto()
         proto.CopyFrom(self._model)
         del proto.graph.input[:]
         proto.graph.input.extend(_declaration(name, x) for name, x in arrays.items())
         proto.graph.node.extend(makers)
-        bindable = {name for name, x in arrays.items() if _may_be_a_shape(x)}
-        bound: dict[str, bytes] = {}
-        while True:
-            try:
-                run = self.compile(OnnxModel(proto, bindable=bindable))
-                return _Specialisation(signature, bound, run)
-            except VariesWithInputError as error:
-                for name in error.inputs:
-                    bound[name] = arrays[name].tobytes()
-                    proto.graph.initializer.append(numpy_helper.from_array(arrays[name], name))
+        proto.graph.initializer.extend(numpy_helper.from_array(arrays[x], x) for x in bound)
+        return self.compile(OnnxModel(proto, bindable=set(bindable)))
 
 
 class Backend(base.Backend):

@@ -3,13 +3,14 @@
 import numpy as np
 
 from glowpy.backend import BuildOptions
-from glowpy.backends.cpu.host import host_features
-from glowpy.backends.cpu.target_names import resolve_target
+from glowpy.backends.cpu.runtime.engine import NativeEngine
+from glowpy.backends.cpu.targets.host import host_features
+from glowpy.backends.cpu.targets.names import resolve_target
+from glowpy.compiler.pipeline import compile_function
 from glowpy.errors import RunError
 from glowpy.graph import Function, Module, dims
 from glowpy.graph.verify import verify_function
-from glowpy.ir import Region, build_weights, verify_program
-from glowpy.pipeline import compile_function
+from glowpy.ir import Measure, Region, build_weights, verify_program
 from glowpy.plugins import find_backend
 from tests.safety.guards import guarded
 
@@ -48,8 +49,9 @@ def plan(function, backend="interpreter", **options):
 
 
 def _plan(function, backend):
-    stages = {}
-    program = compile_function(function, backend, stages.__setitem__)
+    seen = {}
+    program = compile_function(function, backend, seen.__setitem__)
+    stages = {name: stage for name, stage in seen.items() if isinstance(stage, Function)}
     for stage in stages.values():
         verify_function(stage)
     verify_program(program)
@@ -87,8 +89,10 @@ class Runner:
                 memory(program.dimensions[symbol])[0] = value
         for buffer, array in zip(program.inputs.values(), arrays, strict=True):
             memory(buffer)[: np.size(array)] = np.ravel(array)
+        weights = guarded(self.weights, tight, read_only=True)
+        before = mutable.copy()
         try:
-            self.engine.run(guarded(self.weights, tight, read_only=True), mutable, arena, threads)
+            self.engine.run(weights, mutable, arena, threads)
         except RunError:
             assert_unchanged(program.inputs)
             raise
@@ -97,7 +101,37 @@ class Runner:
             sizes[symbol] = int(memory(slot)[0])
         states = [buffer for name, buffer in program.inputs.items() if name in program.states]
         results = (*program.outputs.values(), *states)
-        return [buffer.whole.layout.apply(memory(buffer), sizes).copy() for buffer in results]
+        found = [buffer.whole.layout.apply(memory(buffer), sizes).copy() for buffer in results]
+        if isinstance(self.engine, NativeEngine):
+            regions = weights, guarded(before, tight), arena
+            again = self._run_in_place(regions, threads, arrays, found, sizes, tight)
+            assert [x.tobytes() for x in again] == [x.tobytes() for x in found]
+        return found
+
+    def _run_in_place(self, regions, threads, arrays, results, sizes, tight):
+        """The same run, with each tensor against a guard page of its own, at its actual size."""
+        program = self.program
+
+        def placed(array, read_only=False):
+            data = np.frombuffer(array.tobytes(), np.uint8)
+            return guarded(data, tight, read_only).view(array.dtype) if data.size else None
+
+        inputs = {
+            name: placed(np.asarray(array, buffer.type.dtype), name not in program.states)
+            for (name, buffer), array in zip(program.inputs.items(), arrays, strict=True)
+        }
+        is_known = not any(isinstance(action, Measure) for action in program.actions)
+        outputs = [
+            placed(np.zeros_like(y)) if is_known else None for y in results[: len(program.outputs)]
+        ]
+        self.engine.run_in_place(*regions, threads, list(inputs.values()), outputs)
+        states = [(inputs[n], x) for n, x in program.inputs.items() if n in program.states]
+        return [
+            buffer.whole.layout.apply(regions[1][buffer.offset :].view(buffer.type.dtype), sizes)
+            if array is None
+            else array
+            for array, buffer in [*zip(outputs, program.outputs.values(), strict=True), *states]
+        ]
 
 
 def assert_close(actual, expected, tolerance=1e-5):

@@ -16,7 +16,7 @@ from functools import partial
 import numpy as np
 
 import glowpy
-from glowpy.frontend import Size
+from glowpy.options import Size
 from tests.cuda.emulating import emulated_backend
 from tools import peers, zoo
 from tools.zoo.inputs import Shapes, Tensors

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from onnx.helper import np_dtype_to_tensor_dtype
 
-from glowpy.c_text import string_literal
+from glowpy.support.c_text import string_literal
 from tools import peers
 from tools.zoo.inputs import Tensors
 

@@ -14,10 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from glowpy.backend import BuildOptions
+from glowpy.compiler.compiler import Compiler
 from glowpy.errors import GlowError
 from glowpy.frontend import SizedModel
+from glowpy.options import ModelOptions
 from glowpy.plugins import find_loaders
-from glowpy.runtime import Compiler
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class CompileCost:
 def compile_apart(
     model: Path, folder: Path, sizes: dict[str, Any] | None = None, **options: Any
 ) -> CompileCost:
-    """Write the bundle `net`. The keywords are those of `SizedModel.open` and `BuildOptions`."""
+    """Write the bundle `net`. The keywords are those of `ModelOptions` and `BuildOptions`."""
     request = json.dumps([str(model), str(folder), sizes or {}, options])
     command, root = [sys.executable, "-m", __spec__.name, request], Path(__file__).parent.parent
     start = time.perf_counter()
@@ -57,7 +58,7 @@ def _compile(path: str, folder: str, sizes: dict[str, Any], options: dict[str, A
     def finished(phase: str, *_: object) -> None:
         moments.append((phase, time.process_time()))
 
-    model = SizedModel.open(path, **sizes)
+    model = SizedModel.open(path, ModelOptions(**sizes))
     finished("read")
     function = model.settled().function
     finished("convert")

@@ -11,8 +11,8 @@ from statistics import median
 import click
 
 import glowpy
-from glowpy.backends.cpu.host import host_features
-from glowpy.backends.cpu.target_names import resolve_target
+from glowpy.backends.cpu.targets.host import host_features
+from glowpy.backends.cpu.targets.names import resolve_target
 from glowpy.bundle import Bundle
 from glowpy.runtime import Compiled
 from tools import zoo

@@ -52,7 +52,7 @@ class Result:
 
 def measure(model: zoo.Model, folder: Path, headers: Path, rounds: int) -> Result:
     path, state, given = model.path(), STATES.get(model.name, {}), model.inputs()
-    sizes = {"shapes": model.shapes, "named_sizes": model.dims, "state": state}
+    sizes = {"shapes": model.shapes, "dims": model.dims, "state": state}
     costs = {
         goal: compile_apart(path, folder / goal, sizes, threads=max(THREADS), optimize=goal)
         for goal in ("size", "speed")

@@ -16,11 +16,11 @@ import numpy as np
 
 import glowpy
 from glowpy.backend import BuildOptions
-from glowpy.banding.limit import MemoryLimitError
-from glowpy.byte_counts import byte_count
+from glowpy.compiler.compiler import Compiler
+from glowpy.compiler.strip_mining.limit import MemoryLimitError
 from glowpy.graph import Function, dims
 from glowpy.ir import Region, Repeat
-from glowpy.runtime import Compiler
+from glowpy.support.byte_counts import byte_count
 from tools import zoo
 from tools.benchmark import alternate
 from tools.markdown import markdown_table

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from glowpy.backend import Code
-from glowpy.backends.cpu.cpuid import requirement
-from glowpy.backends.cpu.target_names import resolve_target
+from glowpy.backends.cpu.program.cpuid import requirement
+from glowpy.backends.cpu.targets.names import resolve_target
 
 
 def as_if_on(cpu: str, code: Code) -> Code:

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import glowpy
-from glowpy.quantize.schemas import Schema
-from glowpy.quantize.statistics import Method
+from glowpy.calibration.statistics import Method
+from glowpy.options import Schema
 from tools import zoo
 from tools.markdown import markdown_table
 

@@ -8,8 +8,8 @@ from statistics import geometric_mean, median
 import click
 
 import glowpy
-from glowpy.backends.cpu.peak import measure_peak
-from glowpy.backends.cpu.target_names import resolve_target
+from glowpy.backends.cpu.runtime.peak import measure_peak
+from glowpy.backends.cpu.targets.names import resolve_target
 from tools import zoo
 from tools.benchmark import alternate
 from tools.markdown import markdown_table

@@ -1,24 +1,26 @@
 """The CPU backend: kernels generated for each step's shapes, through LLVM, into one object."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from glowpy.backend import Backend, BuildOptions, Code, Engine, Level, Packaging
-from glowpy.backends.cpu import peak, toolchain
+from glowpy.backends.cpu.codegen import toolchain
 from glowpy.backends.cpu.codegen.dots import activation_type
-from glowpy.backends.cpu.engine import NativeEngine
-from glowpy.backends.cpu.entry import bundle_module, embed_weights
-from glowpy.backends.cpu.instrumenting import step_info
-from glowpy.backends.cpu.levels import best_first, cpu_names
-from glowpy.backends.cpu.rules import RULES, read_tied_weights_in_place
-from glowpy.backends.cpu.selection import select_kernels
-from glowpy.backends.cpu.target_names import resolve_target
+from glowpy.backends.cpu.codegen.objects import build_object
+from glowpy.backends.cpu.passes.rules import RULES, read_tied_weights_in_place
+from glowpy.backends.cpu.passes.selection import select_kernels
+from glowpy.backends.cpu.program.entry import BundleWriter, embed_weights
+from glowpy.backends.cpu.program.instrumenting import step_info
+from glowpy.backends.cpu.runtime import peak
+from glowpy.backends.cpu.runtime.engine import NativeEngine
+from glowpy.backends.cpu.targets.names import best_first, cpu_names, resolve_target
 from glowpy.graph import Array, Function
 from glowpy.ir import Program
 from glowpy.passes import Rule
 
 
 class CpuBackend(Backend):
-    has_glow_api = True
+    has_glow_api = has_entries = True
     packaging = Packaging(portable_cpus={"avx2": "x86-64-v2", "avx512f": "x86-64-v3"})
 
     def __init__(self, options: BuildOptions) -> None:
@@ -38,16 +40,17 @@ class CpuBackend(Backend):
         return select_kernels(function, self.target, self.options)
 
     def build(self, program: Program, weights: Array) -> Engine:
-        target = self.target
-        module, needs = bundle_module(program, weights, self.targets, self.options)
-        contents = toolchain.emit_object(module, target)
+        writer = BundleWriter(program, weights, self.targets, self.options)
+        contents = build_object(writer.write, self.target)
         if self.options.embed_weights:
             contents = embed_weights(contents, weights)
         info = step_info(program) if self.options.instrument_ir else ""
         cpu = ",".join(given.cpu for given in reversed(self.targets))
+        needs = list(writer.levels)
         common = tuple(name for name in needs[0].features if all(name in n.features for n in needs))
         levels = tuple(Level(n.cpu, n.features) for n in needs) if len(needs) > 1 else ()
-        return self.load(Code({".o": contents}, target.triple, cpu, common, info, levels))
+        code = Code({".o": contents}, self.target.triple, cpu, common, info, levels)
+        return self.load(replace(code, takes_addresses=True, aliases=writer.exports.aliases))
 
     def load(self, code: Code) -> Engine:
         return NativeEngine(code, self.options)
@@ -58,7 +61,7 @@ class CpuBackend(Backend):
     def listing(self, program: Program, weights: Array, stage: str) -> str:
         if stage not in ("llvm", "asm"):
             return super().listing(program, weights, stage)
-        module, _ = bundle_module(program, weights, self.targets, self.options)
-        if stage == "llvm":
-            return str(toolchain.optimize(module, self.target))
-        return toolchain.emit_assembly(module, self.target)
+        units: list[toolchain.Unit] = []
+        BundleWriter(program, weights, self.targets, self.options).write(units.append)
+        job = toolchain.Job(units, self.target)
+        return str(job.optimized()) if stage == "llvm" else job.assembly()

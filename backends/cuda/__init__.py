@@ -17,6 +17,7 @@ from glowpy.graph import Array, Function
 from glowpy.graph.types import INT8
 from glowpy.ir import Program
 from glowpy.passes import Rule
+from glowpy.spelling import spelled
 
 
 class CudaBackend(Backend):
@@ -35,7 +36,9 @@ class CudaBackend(Backend):
         gpu = None if options.cpu else self.driver().describe(options.device)
         self.target = resolve_target(options.target, options.cpu, gpu)
         if options.embed_weights:
-            raise UsageError("the cuda backend cannot embed weights; leave out --embed-weights")
+            raise UsageError(
+                f"the cuda backend cannot embed weights; leave out {spelled('embed_weights')}"
+            )
 
     def rules(self, function: Function) -> Sequence[Rule]:
         return rules.RULES

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from glowpy.backends.cuda import plan
 from glowpy.backends.cuda.codegen.arithmetic import dim_text, plus
 from glowpy.backends.cuda.codegen.writer import Writer
-from glowpy.c_text import comment, fill_blanks, template_text
 from glowpy.errors import UsageError
 from glowpy.graph import Dim, dims
 from glowpy.ir import Buffer, Program
+from glowpy.support.c_text import comment, fill_blanks, template_text
 
 TEMPLATES = "glowpy.backends.cuda"
 _LONGEST_COMMENT = 90

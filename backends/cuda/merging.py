@@ -8,8 +8,8 @@ from glowpy import ops
 from glowpy.graph import Constant, Function, Node, Placeholder, Value, dims, origin
 from glowpy.graph.function import numbered
 from glowpy.graph.node import joint_origin
+from glowpy.ops.arrays.shaping import narrow
 from glowpy.ops.linalg import MatMul
-from glowpy.ops.shaping import narrow
 from glowpy.ops.views import Broadcast
 from glowpy.passes import Fused
 from glowpy.passes.constants import compact_array

@@ -8,12 +8,12 @@ from glowpy.backends.cuda import plan
 from glowpy.backends.cuda.functions import Functions
 from glowpy.backends.cuda.host_code import TEMPLATES, entry_code, state_ranges
 from glowpy.backends.cuda.planning import plan_launches
-from glowpy.c_text import fill_blanks, template_text
 from glowpy.errors import Status
 from glowpy.graph import Array, DType, TensorType, dims
 from glowpy.graph.types import HALVES
 from glowpy.ir import ALIGNMENT, Call, Program, Region, Step
 from glowpy.ir import weights as image
+from glowpy.support.c_text import fill_blanks, template_text
 
 # In the order in which they use one another, each with the header of CUDA's that it needs.
 _LIBRARIES = {

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from glowpy.errors import UsageError
+from glowpy.spelling import spelled
 
 TRIPLE = "nvptx64-nvidia-cuda"
 # The first architecture with tensor cores for bfloat16 and TF32. Its code runs on later ones too.
@@ -37,12 +38,14 @@ class Target:
 def resolve_target(triple: str | None, cpu: str | None, gpu: Gpu | None = None) -> Target:
     """With no `cpu`, the code is for any architecture, and its tiles for the `gpu` that is here."""
     if triple not in (None, TRIPLE):
-        raise UsageError(f"the cuda backend's only target is {TRIPLE}; choose a GPU with --cpu")
+        raise UsageError(
+            f"the cuda backend's only target is {TRIPLE}; choose a GPU with {spelled('cpu')}"
+        )
     pattern = r"sm_(?P<number>[0-9]{2,3})(?:\+(?P<tf32>tf32)|\+(?P<count>[1-9][0-9]{0,3})sm)*"
     match = re.fullmatch(pattern, cpu or f"sm_{OLDEST}")
     if not match or (number := int(match["number"])) < OLDEST:
         raise UsageError(
-            f"for the cuda backend, --cpu is an architecture from sm_{OLDEST} up, "
+            f"for the cuda backend, {spelled('cpu')} is an architecture from sm_{OLDEST} up, "
             f"such as sm_90, sm_90+tf32 or sm_86+28sm, and not {cpu!r}"
         )
     if gpu and not cpu:

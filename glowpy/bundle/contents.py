@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from glowpy.backend import BuildOptions, Code, Packaging
+from glowpy.device import parse_device
 from glowpy.errors import UsageError
 from glowpy.graph import Array, Symbol, TensorType, dims
 from glowpy.graph.tracing import bound_name
@@ -134,6 +135,13 @@ class Bundle:
     @property
     def name(self) -> str:
         return self.build.options.name
+
+    def on_device(self, name: str) -> Bundle:
+        """The same bundle, to run on another of its backend's devices."""
+        (backend, index), build = parse_device(name), self.build
+        if backend != build.backend:
+            raise UsageError(f"the bundle is for {build.backend!r}, so it cannot run on {name!r}")
+        return replace(self, build=replace(build, options=replace(build.options, device=index)))
 
     @property
     def packaging(self) -> Packaging:

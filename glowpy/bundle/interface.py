@@ -8,9 +8,9 @@ import numpy as np
 from glowpy.bundle.contents import Signature, Tensor
 from glowpy.bundle.expressions import Expression, encode
 from glowpy.bundle.template import fill
-from glowpy.c_text import Namespace, comment, legalised, string_literal
 from glowpy.graph import DType, Symbol, dims
 from glowpy.graph.types import FLOAT32, FLOAT64, INTEGERS
+from glowpy.support.c_text import Namespace, comment, legalised, string_literal
 
 _C_TYPES = {FLOAT32: "float", FLOAT64: "double"} | {dtype: f"{dtype}_t" for dtype in INTEGERS}
 

@@ -14,14 +14,14 @@ from typing import Any, TypeVar
 from glowpy.backend import BuildOptions, Code, Level
 from glowpy.bundle.contents import Build, Signature, Tensor
 from glowpy.bundle.expressions import decode, encode
-from glowpy.c_text import legalised
 from glowpy.errors import BundleError
-from glowpy.files import Contents
 from glowpy.graph import Symbol, TensorType
 from glowpy.graph.types import INT64, TENSOR_TYPES
 from glowpy.ir import ALIGNMENT
-from glowpy.limits import LimitError
 from glowpy.passes.interface_scales import Quantization
+from glowpy.support.c_text import legalised
+from glowpy.support.files import Contents
+from glowpy.support.limits import LimitError
 
 FORMAT = "glowpy bundle"
 FORMAT_VERSION = 1
@@ -34,11 +34,8 @@ _T = TypeVar("_T")
 @dataclass(frozen=True)
 class Manifest:
     build: Build
-    triple: str
-    cpu: str
-    features: tuple[str, ...]
-    levels: tuple[Level, ...]
-    code_suffixes: tuple[str, ...]
+    code: Code
+    """Neither its files' contents nor its `step_info` are stored here."""
     hashes: Mapping[str, str]
     """The SHA-256 of each of the bundle's other files, by name."""
 
@@ -78,7 +75,7 @@ def manifest_fields(manifest: Manifest) -> dict[str, Any]:
         "glowpy_version": version("glowpy"),
         "name": options.name,
         "backend": manifest.build.backend,
-        "target": target_fields(manifest),
+        "target": target_fields(manifest.code),
         "threads": options.threads,
         "optimize": options.optimize,
         "embed_weights": options.embed_weights,
@@ -92,12 +89,14 @@ def manifest_fields(manifest: Manifest) -> dict[str, Any]:
         },
         **_entry_fields(options.entry_name, signature),
         "other_entries": [_entry_fields(*item) for item in manifest.build.other_entries.items()],
-        "code": manifest.code_suffixes,
+        "code": list(manifest.code.files),
+        "takes_addresses": manifest.code.takes_addresses,
+        "aliases": dict(manifest.code.aliases),
         "sha256": dict(manifest.hashes),
     }
 
 
-def target_fields(code: Code | Manifest) -> dict[str, Any]:
+def target_fields(code: Code) -> dict[str, Any]:
     levels = [{"cpu": level.cpu, "features": list(level.features)} for level in code.levels]
     fields = {"triple": code.triple, "cpu": code.cpu, "features": list(code.features)}
     return {**fields, "levels": levels} if levels else fields
@@ -179,9 +178,14 @@ def _parse(fields: Any) -> Manifest:
     build = Build(_field(fields, "backend", str), options, entries.pop(options.entry_name), entries)
     listed = _field(target, "levels", list) if "levels" in target else []
     levels = tuple(Level(_field(item, "cpu", str), _parse_features(item)) for item in listed)
-    suffixes = tuple(map(str, _field(fields, "code", list)))
-    hashes = _field(fields, "sha256", dict)
-    return Manifest(build, triple, cpu, _parse_features(target), levels, suffixes, hashes)
+    files = dict.fromkeys(map(str, _field(fields, "code", list)), b"")
+    # The first release wrote neither of these keys.
+    aliases = _field(fields, "aliases", dict) if "aliases" in fields else {}
+    takes_addresses = fields.get("takes_addresses") is True
+    if any(word != legalised(str(word)) for word in (*aliases, *aliases.values())):
+        raise ValueError("an alias is not valid")
+    code = Code(files, triple, cpu, _parse_features(target), "", levels, takes_addresses, aliases)
+    return Manifest(build, code, _field(fields, "sha256", dict))
 
 
 def _parse_features(item: Any) -> tuple[str, ...]:

@@ -1,8 +1,8 @@
 """The C identifiers of a bundle and of its entries."""
 
 from glowpy.bundle.reserved import is_reserved
-from glowpy.c_text import legalised
 from glowpy.errors import UsageError
+from glowpy.support.c_text import legalised
 
 
 def bundle_name(chosen: str | None, model_name: str) -> str:

@@ -1,14 +1,14 @@
 """Reading a bundle back, with the checks that keep a damaged one from being run."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from glowpy.backend import Code
 from glowpy.bundle.contents import STEP_INFO_SUFFIX, WEIGHTS_SUFFIX, Bundle
 from glowpy.bundle.manifest import Manifest, hash_of, is_manifest, manifests_in, read_manifest
 from glowpy.errors import BundleError
-from glowpy.files import Contents
 from glowpy.graph import Array
 from glowpy.ir import new_region
+from glowpy.support.files import Contents
 
 
 def is_bundle(path: Path) -> bool:
@@ -22,16 +22,14 @@ def read_bundle(path: Path, entry: str | None = None) -> Bundle:
         manifest_path = _find_manifest(path)
         manifest = read_manifest(manifest_path)
         folder, options = manifest_path.parent, manifest.build.options
-        files = {
-            s: _read_code(folder / (options.name + s), manifest) for s in manifest.code_suffixes
-        }
+        files = {s: _read_code(folder / (options.name + s), manifest) for s in manifest.code.files}
         weights_path = folder / (options.name + WEIGHTS_SUFFIX)
         weights = None if options.embed_weights else _read_weights(weights_path, manifest)
         info_path = folder / (options.name + STEP_INFO_SUFFIX)
         info = _read_code(info_path, manifest).decode() if options.instrument_ir else ""
     except OSError as error:
         raise BundleError(f"cannot read {error.filename or path}: {error.strerror}") from error
-    code = Code(files, manifest.triple, manifest.cpu, manifest.features, info, manifest.levels)
+    code = replace(manifest.code, files=files, step_info=info)
     build = manifest.build if entry is None else manifest.build.starting_at(entry)
     return Bundle(build, code, weights)
 

@@ -1,6 +1,6 @@
 """The files in templates/. A backend may have its own in place of any."""
 
-from glowpy.c_text import fill_blanks, has_template, template_text
+from glowpy.support.c_text import fill_blanks, has_template, template_text
 
 
 def read_template(name: str, backend_package: str | None = None) -> str:

@@ -19,8 +19,8 @@ from glowpy.bundle.manifest import (
 )
 from glowpy.bundle.template import fill, read_template
 from glowpy.errors import BundleError, UsageError
-from glowpy.files import Contents, write_files
 from glowpy.graph import Array
+from glowpy.support.files import Contents, write_files
 
 _BYTES_PER_LINE = 20
 # The systems, as a whole triple names them, that the program and the thread pool cannot run on.
@@ -51,9 +51,7 @@ def write_bundle(bundle: Bundle, folder: Path, with_starters: bool = True) -> Wr
     files |= starters
 
     hashes = {file: hash_of(contents) for file, contents in files.items()}
-    features, suffixes = tuple(code.features), tuple(code.files)
-    levels = tuple(code.levels)
-    manifest = Manifest(bundle.build, code.triple, code.cpu, features, levels, suffixes, hashes)
+    manifest = Manifest(bundle.build, code, hashes)
     files[f"{name}.json"] = manifest_text(manifest).encode()
 
     ours = _recorded_files(folder) | set(hashes.items())

@@ -4,11 +4,13 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import click
 
-_Command: TypeAlias = Callable[..., None]
+from glowpy.cli.flags import Command, GroupedFlag
+
+_flag = functools.partial(click.option, cls=GroupedFlag, group="Samples")
 
 
 @dataclass(frozen=True)
@@ -63,28 +65,26 @@ _IMAGE_OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-def data_flags(required: bool, has_default: bool = False) -> Callable[[_Command], _Command]:
+def data_flags(required: bool, has_default: bool = False) -> Callable[[Command], Command]:
     """Give a command these flags, which it receives as one `DataFlags` named `data`."""
     options = [
-        click.option(
+        _flag(
             "--data",
             type=click.Path(path_type=Path),
             required=required,
             metavar="FILE.npz|FOLDER",
             help="Samples along the first axis, or a folder of .npy files, .npz files or images.",
         ),
-        click.option(
+        _flag(
             "--labels",
             metavar="ARRAY",
             help="The array with each sample's class. For images, `folders`: one for each class.",
         ),
-        click.option(
-            "--limit", type=click.IntRange(min=1), metavar="N", help="Use the first N samples."
-        ),
-        *(click.option(f"--{n.replace('_', '-')}", **rest) for n, rest in _IMAGE_OPTIONS.items()),
+        _flag("--limit", type=click.IntRange(min=1), metavar="N", help="Use the first N samples."),
+        *(_flag(f"--{n.replace('_', '-')}", **rest) for n, rest in _IMAGE_OPTIONS.items()),
     ]
 
-    def decorate(command: _Command) -> _Command:
+    def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def gathered(*arguments: Any, **values: Any) -> None:
             images = {n: value for n in _IMAGE_OPTIONS if (value := values.pop(n)) is not None}
@@ -93,7 +93,7 @@ def data_flags(required: bool, has_default: bool = False) -> Callable[[_Command]
                 raise click.UsageError("--labels, --limit and the image flags need --data")
             command(*arguments, data=data, **values)
 
-        decorated: _Command = gathered
+        decorated: Command = gathered
         for option in reversed(options):
             decorated = option(decorated)
         return decorated

@@ -8,8 +8,8 @@ from glowpy.errors import UsageError
 
 def check_destination(flag: str, path: Path | None, flags: ModelFlags) -> None:
     """Refuse to write a command's result over the model that it reads."""
-    for source in flags.path, flags.init_net:
-        refuse_replacing(flag, path, source, "the model")
+    for source in filter(None, [flags.path, flags.init_net]):
+        refuse_replacing(flag, path, Path(source), "the model")
 
 
 def refuse_replacing(flag: str, path: Path | None, source: Path | None, what: str) -> None:

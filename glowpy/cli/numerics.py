@@ -1,15 +1,17 @@
 """What the commands say about int8 and 16-bit floats."""
 
+from glowpy.calibration.accuracy import Accuracy
+from glowpy.calibration.trial import Trial
 from glowpy.cli.data_flags import DataFlags
-from glowpy.cli.models import with_defaults
-from glowpy.cli.report import Report, counted, finite, show_activity, visible
+from glowpy.cli.output import Report, finite
+from glowpy.cli.progress import show_activity
+from glowpy.compiler.compiler import Compiler
 from glowpy.data import ImageOptions
 from glowpy.frontend import SizedModel
+from glowpy.frontend.unbound import with_defaults
 from glowpy.quantize import Numerics
-from glowpy.quantize.accuracy import Accuracy
 from glowpy.quantize.numerics import Summary
-from glowpy.quantize.trial import Trial
-from glowpy.runtime import Compiler
+from glowpy.support.text import counted, visible
 
 _NAMES_SHOWN = 3
 

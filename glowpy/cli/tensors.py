@@ -6,16 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from glowpy.cli.models import bounded
 from glowpy.data.numpy_files import npz_pieces, open_arrays, stored_type
 from glowpy.errors import RunError, UsageError
-from glowpy.files import write_file
-from glowpy.frontend import SizedModel, as_arrays
-from glowpy.frontend.state import zero_states
+from glowpy.frontend import SizedModel
+from glowpy.frontend.unbound import bounded
 from glowpy.graph import Array, Function, TensorType, dims
+from glowpy.graph.arrays import as_arrays
 from glowpy.graph.types import FLOATS
 from glowpy.loader import DeclaredInput
 from glowpy.runtime import Compiled
+from glowpy.runtime.memory import zero_states
+from glowpy.support.files import write_file
 
 
 def function_and_inputs(
@@ -33,9 +34,9 @@ def function_and_inputs(
 
 
 def bundle_inputs(loaded: Compiled, arguments: Iterable[str]) -> dict[str, Array]:
-    types, states = loaded.build.signature.input_types, loaded.build.signature.states
-    inputs = {**loaded.initial_state, **_read_inputs(arguments, types, states)}
-    return inputs | zero_states(types, states, inputs)
+    """With the states, so that every run starts alike."""
+    inputs = _read_inputs(arguments, loaded.build.signature.input_types, loaded.states)
+    return {name: np.asarray(x) for name, x in loaded.with_state(inputs, {}).items()}
 
 
 def random_inputs(types: Mapping[str, TensorType]) -> dict[str, Array]:

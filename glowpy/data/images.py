@@ -12,6 +12,7 @@ import numpy as np
 from glowpy.errors import UsageError, check_choice
 from glowpy.graph import Array, TensorType
 from glowpy.graph.types import FLOAT32, FLOATS
+from glowpy.spelling import spelled
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -66,7 +67,9 @@ class ImageReader:
         self._mean, self._std = (self._per_channel(flag) for flag in ("mean", "std"))
         self._check_numbers(name)
         if any(own not in (None, n) for own, n in zip(sizes[1:], self._crop, strict=True)):
-            raise UsageError(f"input {name!r} is {type}, so --crop cannot be {options.crop}")
+            raise UsageError(
+                f"input {name!r} is {type}, so {spelled('crop')} cannot be {options.crop}"
+            )
 
     def read(self, path: Path) -> Array:
         """One sample, with no batch axis."""
@@ -109,7 +112,8 @@ class ImageReader:
         height, width = (crop or n for crop, n in zip(self._crop, size, strict=True))
         if height > size[0] or width > size[1]:
             raise UsageError(
-                f"--resize makes {path} {size[0]}x{size[1]}, too small to crop to {height}x{width}"
+                f"{spelled('resize')} makes {path} {size[0]}x{size[1]}, "
+                f"too small to crop to {height}x{width}"
             )
         top, left = round((size[0] - height) / 2), round((size[1] - width) / 2)
         resized = image.resize((size[1], size[0]), Resampling.BILINEAR)
@@ -119,7 +123,9 @@ class ImageReader:
         numbers = np.array(getattr(self._options, flag), FLOAT32).reshape(-1)
         if len(numbers) not in (1, self._channels) or not np.isfinite(numbers).all():
             counts = "one finite number" + (", or three" if self._channels == 3 else "")
-            raise UsageError(f"--{flag} takes {counts} for this model, not {numbers.tolist()}")
+            raise UsageError(
+                f"{spelled(flag)} takes {counts} for this model, not {numbers.tolist()}"
+            )
         return numbers
 
     def _check_numbers(self, name: str) -> None:
@@ -128,14 +134,16 @@ class ImageReader:
             n for size in (options.resize, options.crop) if size is not None for n in _pair(size)
         ]
         if min(sizes, default=1) < 1:
-            raise UsageError("--resize and --crop take sizes of at least 1")
+            raise UsageError(f"{spelled('resize')} and {spelled('crop')} take sizes of at least 1")
         if not self._std.all() or not 0 < options.pixel_max < math.inf:
-            raise UsageError("--std cannot be 0, and --pixel-max must be above 0")
+            raise UsageError(
+                f"{spelled('std')} cannot be 0, and {spelled('pixel_max')} must be above 0"
+            )
         is_scaled = self._mean.any() or (self._std != 1).any() or options.pixel_max not in (1, 255)
         if is_scaled and self._dtype not in FLOATS:
             raise UsageError(
                 f"input {name!r} takes {self._dtype.name} pixels, "
-                "so --mean, --std and --pixel-max do not apply"
+                f"so {spelled('mean')}, {spelled('std')} and {spelled('pixel_max')} do not apply"
             )
 
 

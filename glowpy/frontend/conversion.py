@@ -3,12 +3,12 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from glowpy import limits
 from glowpy.errors import UnboundSizeError
 from glowpy.graph import Function, Placeholder, TensorType
 from glowpy.graph.tracing import bound_name, measuring
 from glowpy.loader import Model
-from glowpy.loading.limiting import check_shape
+from glowpy.loader.checks import check_shape
+from glowpy.support import limits
 
 FIRST_GUESS = 256
 """The bound of a size that nobody has bounded, until a run shows what it needs."""

@@ -6,17 +6,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from numpy.typing import DTypeLike
-
 from glowpy.errors import GlowError, UnboundSizeError, UsageError
-from glowpy.frontend.arrays import sizes_of
 from glowpy.frontend.conversion import Conversion, convert
 from glowpy.frontend.module_model import ModuleModel
-from glowpy.frontend.sizing import Size, check_names, choose_shapes, is_unbound, range_text
+from glowpy.frontend.sizing import check_names, choose_shapes
 from glowpy.frontend.sources import open_model
 from glowpy.frontend.state import check_state, updates_of, with_state
 from glowpy.graph import Array, Dim, DType, Function, Shape, Sizes, Symbol, TensorType, dims
+from glowpy.graph.arrays import sizes_of
+from glowpy.graph.dims import is_unbound, range_text
 from glowpy.loader import Model
+from glowpy.options import ModelOptions
 
 
 class Variant:
@@ -47,22 +47,18 @@ class SizedModel:
     variant: Variant = field(default_factory=Variant)
 
     @staticmethod
-    def open(
-        source: object,
-        shapes: Mapping[str, Sequence[Size]] | None = None,
-        named_sizes: Mapping[str, Size] | None = None,
-        outputs: Sequence[str] | None = None,
-        state: Mapping[str, str] | None = None,
-        dtypes: Mapping[str, DTypeLike] | None = None,
-    ) -> SizedModel:
+    def open(source: object, options: ModelOptions) -> SizedModel:
+        shapes, outputs, state = options.shapes, options.outputs, options.state
         if isinstance(outputs, str) or (outputs is not None and not outputs):
             raise UsageError(f"outputs must be a list of at least one name, not {outputs!r}")
-        model = open_model(source, shapes or (), dtypes, outputs and [*outputs, *(state or ())])
+        source = (source, options.init_net) if options.init_net else source
+        wanted = outputs and [*outputs, *(state or ())]
+        model = open_model(source, shapes or (), options.dtypes, wanted)
         state = state or {}
         if isinstance(model, ModuleModel) and model.state:
             outputs, state = outputs or model.outputs, {**model.state, **state}
         check_state(state, model.inputs)
-        chosen, bounds = choose_shapes(model, shapes or {}, named_sizes or {})
+        chosen, bounds = choose_shapes(model, shapes or {}, options.dims or {})
         outputs = outputs and tuple(dict.fromkeys(outputs))
         return SizedModel(model, chosen, outputs, state, bounds, tuple(bounds))
 

@@ -7,11 +7,10 @@ from typing import Any, TypeAlias
 from glowpy.errors import UsageError
 from glowpy.frontend.module_model import ModuleModel
 from glowpy.graph import Dim, Shape, Symbol
-from glowpy.graph.dims import UNBOUNDED
+from glowpy.graph.dims import UNBOUNDED, range_text
 from glowpy.loader import DeclaredInput, Model
-
-Size: TypeAlias = int | tuple[int, int]
-"""A fixed size, or the least and the greatest."""
+from glowpy.options import Size
+from glowpy.support.text import unused_name
 
 _Axes: TypeAlias = tuple[int | str, ...]
 
@@ -45,14 +44,6 @@ def choose_shapes(
     )
 
 
-def is_unbound(symbol: Symbol) -> bool:
-    return symbol.high == UNBOUNDED
-
-
-def range_text(symbol: Symbol) -> str:
-    return str(symbol.low) if symbol.low == symbol.high else f"{symbol.low}..{symbol.high}"
-
-
 def _name_axes(
     inputs: Mapping[str, DeclaredInput], given: Mapping[str, Sequence[Size]]
 ) -> dict[str, _Axes]:
@@ -60,10 +51,8 @@ def _name_axes(
     taken = {size for declared in inputs.values() for size in declared.shape or ()}
 
     def new_name(stem: str) -> str:
-        while stem in taken:
-            stem += "_"
-        taken.add(stem)
-        return stem
+        taken.add(name := unused_name(stem, taken))
+        return name
 
     axes = {}
     for name, declared in inputs.items():

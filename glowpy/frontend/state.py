@@ -2,14 +2,9 @@
 
 from collections.abc import Collection, Mapping
 
-import numpy as np
-from numpy.typing import ArrayLike
-
-from glowpy.dlpack import host_or_device_array
 from glowpy.errors import UsageError
-from glowpy.frontend.arrays import as_arrays, sizes_of
 from glowpy.frontend.sizing import check_names
-from glowpy.graph import Array, Function, Placeholder, TensorType, Value, dims
+from glowpy.graph import Function, Placeholder, Value
 
 
 def check_state(state: Mapping[str, str], inputs: Collection[str]) -> None:
@@ -36,21 +31,3 @@ def with_state(function: Function, state: Mapping[str, str]) -> Function:
                 f"and input {before.name!r} is {before.type}"
             )
     return function.replace(updates=updates)
-
-
-def zero_states(
-    types: Mapping[str, TensorType], states: Collection[str], given: Mapping[str, ArrayLike]
-) -> dict[str, Array]:
-    """Zeros for the states that are not given, at the sizes that the other inputs decide."""
-    missing = [name for name in states if name not in given]
-    others = {name: type for name, type in types.items() if name not in missing}
-    sizes = sizes_of(others, as_arrays(others, given, host_or_device_array))
-    zeros = {}
-    for name in missing:
-        type = types[name].bind(sizes)
-        if not type.is_fixed:
-            raise UsageError(
-                f"no other input decides the size of the state {name!r}, {type}; give it"
-            )
-        zeros[name] = np.zeros(dims.fixed_shape(type.shape), type.dtype)
-    return zeros

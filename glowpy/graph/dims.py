@@ -15,8 +15,8 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from glowpy import limits
 from glowpy.errors import RunError, Status
+from glowpy.support import limits
 
 UNBOUNDED = 2**62
 """The upper bound of a symbol that has none yet."""
@@ -223,6 +223,14 @@ def symbols_in(dims: Iterable[Dim]) -> list[Symbol]:
                 inner = [atom] if isinstance(atom, Symbol) else symbols_in((atom.left, atom.right))
                 found.update(dict.fromkeys(inner))
     return list(found)
+
+
+def is_unbound(symbol: Symbol) -> bool:
+    return symbol.high == UNBOUNDED
+
+
+def range_text(symbol: Symbol) -> str:
+    return str(symbol.low) if symbol.low == symbol.high else f"{symbol.low}..{symbol.high}"
 
 
 def as_symbol(dim: Dim) -> Symbol | None:

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar
 
 from glowpy.errors import ShapeError
 from glowpy.graph import dims
@@ -15,12 +15,14 @@ from glowpy.graph.condition import Condition
 from glowpy.graph.dims import Expr, Sizes
 from glowpy.graph.types import Array, TensorType
 from glowpy.graph.value import Value
-from glowpy.limits import Allowance
+from glowpy.support.limits import Allowance
 
 Gradients: TypeAlias = Sequence[Value | None]
 """One for each of some values. None stands for zeros."""
 
 Interceptor: TypeAlias = Callable[[Sequence[Value]], Sequence[Value]]
+
+_Rule = TypeVar("_Rule", bound=Callable[..., Gradients])
 
 _origin: ContextVar[str] = ContextVar("origin", default="")
 _interceptor: ContextVar[Interceptor | None] = ContextVar("interceptor", default=None)
@@ -124,6 +126,16 @@ class Op:
     def __str__(self) -> str:
         shown = [f"{name}={value}" for name, value in changed_fields(self)]
         return f"{self.name}{{{', '.join(shown)}}}" if shown else self.name
+
+
+def attach(op: type[Op], method: str = "gradient") -> Callable[[_Rule], _Rule]:
+    """Make a function a method of `op`, for a rule that needs operators defined on top of `op`."""
+
+    def decorate(rule: _Rule) -> _Rule:
+        setattr(op, method, rule)
+        return rule
+
+    return decorate
 
 
 class Primitive(Op):

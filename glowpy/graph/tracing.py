@@ -12,6 +12,7 @@ from glowpy.graph.dims import Dim, Symbol
 from glowpy.graph.function import Function
 from glowpy.graph.types import TensorType
 from glowpy.graph.value import Constant, Placeholder, Value
+from glowpy.support.text import unused_name
 
 
 @dataclass
@@ -59,8 +60,7 @@ def measure(count: Value, name: str, high: int | None = None, low: int = 0) -> D
     """An int64 scalar as a dimension. A run in which it leaves its bounds ends in an error."""
     scope = current_scope()
     high = max(low, size_bound(name, high))
-    while name in scope.names:
-        name += "_"
+    name = unused_name(name, scope.names)
     scope.names.add(name)
     symbol = Symbol(name, low, high)
     scope.measures[symbol] = count

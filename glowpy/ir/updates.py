@@ -1,6 +1,6 @@
 """Updating state in place: a new value is computed straight into the old one's memory."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -18,22 +18,24 @@ from glowpy.ir.program import (
     Check,
     End,
     Measure,
+    Program,
     Repeat,
     Step,
 )
 from glowpy.ops.indexing import Gather, Scatter
 
 
-def update_in_place(actions: Sequence[Action], states: Collection[Buffer]) -> list[Action]:
-    """Drop the copies into `states` that end a scheduled program, wherever that is safe.
+def update_in_place(program: Program) -> None:
+    """Drop the copies into states that end a scheduled program, wherever that is safe.
 
     The kernel that makes the new value waits until the old one has been read for the last time,
     and until nothing can fail, so that a call that returns an error has changed no state.
     """
-    actions = list(actions)
-    for state in states:
-        actions = _without_copy(actions, state) or actions
-    return actions
+    actions = program.actions
+    for name, state in program.inputs.items():
+        if name in program.states:
+            actions = _without_copy(actions, state) or actions
+    program.instructions = list(actions)
 
 
 def _without_copy(actions: list[Action], state: Buffer) -> list[Action] | None:

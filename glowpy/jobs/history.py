@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from glowpy.errors import UsageError
-from glowpy.files import write_file
+from glowpy.support.files import write_file
 
 _POINTS = 300
 _LEFT, _TOP, _WIDTH, _HEIGHT = 70, 40, 600, 300

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -71,9 +73,10 @@ def after(work: Iterable[Chunk], count: int, last: str) -> Iterator[Chunk]:
 def read_ahead(work: Iterator[Chunk]) -> Iterator[Chunk]:
     """The next chunk is read while the model runs, as both let go of Python's lock."""
     with ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(lambda: next(work, None))
+        read = partial(copy_context().run, next, work, None)  # Errors keep their spelling.
+        coming = reader.submit(read)
         while chunk := coming.result():
-            coming = reader.submit(lambda: next(work, None))
+            coming = reader.submit(read)
             yield chunk
 
 

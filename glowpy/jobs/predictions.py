@@ -15,10 +15,11 @@ import numpy as np
 
 from glowpy.data.numpy_files import Rows, npy_pieces, npz_pieces, open_arrays, pieces_of
 from glowpy.errors import UsageError
-from glowpy.files import write_file
 from glowpy.graph import Array, DType
 from glowpy.graph.types import BFLOAT16, FLOAT32, STORAGE_TYPES
 from glowpy.jobs.predicting import Answer
+from glowpy.support.files import write_file
+from glowpy.support.text import unused_name
 
 SUFFIXES = (".npz", ".npy", ".csv")
 
@@ -141,9 +142,7 @@ class Predictions:
         self._sources.append(names)
 
     def _with_sources(self, outputs: Mapping[str, Rows]) -> Mapping[str, Rows]:
-        name = _SOURCES
-        while name in outputs:
-            name += "_"
+        name = unused_name(_SOURCES, outputs)
         return {name: _Head(self._sources, self.count), **outputs} if self._sources else outputs
 
 

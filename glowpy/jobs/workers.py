@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from glowpy.errors import GlowError, UsageError
 from glowpy.jobs.clusters import connected, local_ray
-from glowpy.runtime.threads import thread_count
+from glowpy.options import thread_count
 
 Recipe: TypeAlias = Callable[[int], Any]
 """Makes a worker's object, given how many threads it may use. It is called on the worker."""

@@ -1,26 +1,36 @@
-"""The operators, one family to a file, and NumPy-like functions that apply them."""
+"""The operators: the primitives in this folder's modules, and what is composed of them below."""
 
 from glowpy.graph.value import METHODS
-from glowpy.ops.activations import (
-    Celu,
-    Elu,
-    Gelu,
-    Hardmax,
-    HardSigmoid,
-    HardSwish,
-    LeakyRelu,
-    LogSoftmax,
-    Mish,
-    Relu,
-    Sigmoid,
-    Softmax,
-    Softplus,
-    Softsign,
-    Swish,
+from glowpy.ops import gradients as gradients
+from glowpy.ops.arrays.determinant import Determinant
+from glowpy.ops.arrays.einsum import Einsum
+from glowpy.ops.arrays.fourier import Fourier
+from glowpy.ops.arrays.functions import (
+    arccos,
+    arccosh,
+    arcsin,
+    arcsinh,
+    arctanh,
+    cosh,
+    sign,
+    sinh,
+    stop_gradient,
+    tan,
 )
-from glowpy.ops.convolution import Conv
-from glowpy.ops.determinant import Determinant
-from glowpy.ops.einsum import Einsum
+from glowpy.ops.arrays.selection import take_along_axis, top_k
+from glowpy.ops.arrays.shaping import (
+    broadcast_to,
+    expand_dims,
+    index,
+    moveaxis,
+    narrow,
+    reshape,
+    slice_axis,
+    squeeze,
+    transpose,
+)
+from glowpy.ops.arrays.statistics import argmax, argmin, logcumsumexp, logsumexp
+from glowpy.ops.arrays.tiling import extend, repeat, tile
 from glowpy.ops.elementwise import (
     absolute,
     add,
@@ -64,23 +74,27 @@ from glowpy.ops.elementwise import (
     tanh,
     where,
 )
-from glowpy.ops.fourier import Fourier
-from glowpy.ops.functions import (
-    arccos,
-    arccosh,
-    arcsin,
-    arcsinh,
-    arctanh,
-    cosh,
-    sign,
-    sinh,
-    stop_gradient,
-    tan,
-)
 from glowpy.ops.indexing import take
 from glowpy.ops.joining import concatenate, pad, stack
-from glowpy.ops.linalg import matmul
-from glowpy.ops.normalization import (
+from glowpy.ops.layers.activations import (
+    Celu,
+    Elu,
+    Gelu,
+    Hardmax,
+    HardSigmoid,
+    HardSwish,
+    LeakyRelu,
+    LogSoftmax,
+    Mish,
+    Relu,
+    Sigmoid,
+    Softmax,
+    Softplus,
+    Softsign,
+    Swish,
+)
+from glowpy.ops.layers.convolution import Conv
+from glowpy.ops.layers.normalization import (
     BatchNorm,
     GroupNorm,
     InstanceNorm,
@@ -88,8 +102,10 @@ from glowpy.ops.normalization import (
     LocalResponseNorm,
     RMSNorm,
 )
-from glowpy.ops.pooling import AveragePool, MaxPool
-from glowpy.ops.quantization import Dequantize, Quantize
+from glowpy.ops.layers.pooling import AveragePool, MaxPool
+from glowpy.ops.layers.quantization import Dequantize, Quantize
+from glowpy.ops.layers.transposed_convolution import ConvTranspose
+from glowpy.ops.linalg import matmul
 from glowpy.ops.reductions import (
     cumulate,
     reduce_max,
@@ -98,22 +114,7 @@ from glowpy.ops.reductions import (
     reduce_prod,
     reduce_sum,
 )
-from glowpy.ops.selection import take_along_axis, top_k
-from glowpy.ops.shaping import (
-    broadcast_to,
-    expand_dims,
-    index,
-    moveaxis,
-    narrow,
-    reshape,
-    slice_axis,
-    squeeze,
-    transpose,
-)
 from glowpy.ops.sources import arange
-from glowpy.ops.statistics import argmax, argmin, logcumsumexp, logsumexp
-from glowpy.ops.tiling import extend, repeat, tile
-from glowpy.ops.transposed_convolution import ConvTranspose
 from glowpy.ops.windows import Window
 
 __all__ = [

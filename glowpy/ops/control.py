@@ -10,8 +10,6 @@ from glowpy.graph import (
     Array,
     ControlFlow,
     Dim,
-    Gradients,
-    Node,
     Shape,
     Sizes,
     Symbol,
@@ -43,11 +41,6 @@ class If(ControlFlow):
     def results_at(self, operands: Sequence[Array], sizes: Sizes) -> Sequence[Array]:
         test, *inputs = operands
         return self.bodies[0 if test else 1].evaluate(inputs, sizes)
-
-    def gradients(self, node: Node, seeds: Gradients, wanted: Sequence[bool]) -> Gradients:
-        from glowpy.ops.control_gradients import if_gradients
-
-        return if_gradients(self, node.operands, seeds, wanted)
 
 
 @dataclass(frozen=True)
@@ -103,11 +96,6 @@ class Loop(ControlFlow):
             for stack, row in zip(stacks, results[self.carried :], strict=True):
                 stack[index] = row
         return [*carried, *stacks]
-
-    def gradients(self, node: Node, seeds: Gradients, wanted: Sequence[bool]) -> Gradients:
-        from glowpy.ops.control_gradients import loop_gradients
-
-        return loop_gradients(self, node.operands, seeds, wanted)
 
     @cached_property
     def recording(self) -> "Loop":

@@ -35,7 +35,7 @@ from glowpy.graph.types import (
     extremes,
     widened,
 )
-from glowpy.ops.shaping import broadcast_shapes, broadcast_to
+from glowpy.ops.arrays.shaping import broadcast_shapes, broadcast_to
 from glowpy.ops.sources import dim_value
 
 Operand: TypeAlias = Value | Array | np.generic | Dim | float

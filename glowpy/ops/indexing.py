@@ -1,6 +1,5 @@
 """Primitives whose addresses depend on data."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,11 +7,10 @@ import numpy as np
 from glowpy.errors import RunError, Status
 from glowpy.graph import Array, Gradients, Primitive, TensorType, Value, require
 from glowpy.graph.types import INT64, INTEGERS, widened
+from glowpy.ops.arrays.shaping import moveaxis
 from glowpy.ops.axes import normalize_axis, replaced
-from glowpy.ops.elementwise import Map, Operand, add, as_value, equal, full, where
+from glowpy.ops.elementwise import Map, Operand, add, as_value, full
 from glowpy.ops.reductions import ufunc_of
-from glowpy.ops.shaping import moveaxis
-from glowpy.ops.sources import arange
 
 
 @dataclass(frozen=True)
@@ -56,27 +54,6 @@ class Scatter(Primitive):
         else:
             result[indices] = updates
         return result
-
-    def gradient(self, dy: Value, y: Value, x: Value, indices: Value, updates: Value) -> Gradients:
-        from glowpy.ops.gradients import share_out
-
-        if self.combine is None:
-            turns = arange(indices.size)
-            last_turns = self(full(x.shape[:1], 0), indices, turns)
-            stays = equal(take(last_turns, indices), turns).reshape(
-                indices.size, *[1] * (x.rank - 1)
-            )
-            zeros = full(updates.shape, 0, x.dtype)
-            return [self(dy, indices, zeros), None, where(stays, take(dy, indices), 0)]
-
-        def gathered(combine: Map, terms: Sequence[Value]) -> Value:
-            return Scatter(combine)(terms[0], indices, terms[1])
-
-        def spread(z: Value) -> list[Value]:
-            return [z, take(z, indices)]
-
-        dx, dupdates = share_out(self.combine, dy, y, [x, updates], gathered, spread)
-        return [dx, None, dupdates]
 
 
 @dataclass(frozen=True)

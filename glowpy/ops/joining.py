@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from glowpy.graph import Array, Dim, Gradients, Primitive, TensorType, Value, dims, require
+from glowpy.ops.arrays.shaping import expand_dims, expect, narrow
 from glowpy.ops.axes import normalize_axis, replaced
 from glowpy.ops.elementwise import Operand, full
-from glowpy.ops.shaping import expand_dims, expect, narrow
 
 
 @dataclass(frozen=True)

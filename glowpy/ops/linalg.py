@@ -7,8 +7,8 @@ import numpy as np
 
 from glowpy.graph import Array, DType, Gradients, Primitive, TensorType, Value, require
 from glowpy.graph.types import BYTES, FLOAT64, INT8, INT32, INT64, NUMBERS, widened
+from glowpy.ops.arrays.shaping import broadcast_shapes, broadcast_to, expand_dims, moveaxis, squeeze
 from glowpy.ops.elementwise import Operand, as_values
-from glowpy.ops.shaping import broadcast_shapes, broadcast_to, expand_dims, moveaxis, squeeze
 
 
 def has_wide_sums(left: DType, right: DType) -> bool:

@@ -1,16 +1,16 @@
 """Operators that combine the elements along axes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from glowpy.graph import Array, DType, Gradients, Primitive, TensorType, Value, dims, require
+from glowpy.graph import Array, DType, Primitive, TensorType, Value, dims, require
 from glowpy.graph.types import FLOAT64, FLOATS, arithmetic_type, extremes, widened
+from glowpy.ops.arrays.shaping import squeeze
 from glowpy.ops.axes import normalize_axes, normalize_axis
 from glowpy.ops.elementwise import Map, add, maximum, minimum, multiply
-from glowpy.ops.shaping import broadcast_to, squeeze
 
 Axes: TypeAlias = int | Iterable[int] | None
 
@@ -45,14 +45,6 @@ class Reduce(Primitive):
         ufunc = ufunc_of(self.combine)
         return ufunc.reduce(widened(x), self.axes, dtype, keepdims=True, initial=initial)
 
-    def gradient(self, dy: Value, y: Value, x: Value) -> Gradients:
-        from glowpy.ops.gradients import share_out
-
-        def gathered(combine: Map, terms: Sequence[Value]) -> Value:
-            return Reduce(combine, self.axes)(*terms)
-
-        return share_out(self.combine, dy, y, [x], gathered, lambda z: [broadcast_to(z, x.shape)])
-
 
 @dataclass(frozen=True)
 class Cumulate(Primitive):
@@ -67,11 +59,6 @@ class Cumulate(Primitive):
 
     def evaluate(self, x: Array) -> Any:
         return ufunc_of(self.combine).accumulate(widened(x), self.axis, arithmetic_type(x.dtype))
-
-    def gradient(self, dy: Value, y: Value, x: Value) -> Gradients:
-        from glowpy.ops.gradients import cumulate_gradient
-
-        return [cumulate_gradient(self, dy, y, x)]
 
 
 def reduce(combine: Map, x: Value, axes: Axes = None, keepdims: bool = False) -> Value:

@@ -165,11 +165,6 @@ class Slice(ViewOp):
         strides = (stride * step for stride, step in zip(layout.strides, self.steps, strict=True))
         return Layout(self.shape, tuple(strides), layout.offset + skipped)
 
-    def gradient(self, dy: Value, y: Value, x: Value) -> Gradients:
-        from glowpy.ops.gradients import unslice
-
-        return [unslice(self, dy, x.shape)]
-
 
 @dataclass(frozen=True)
 class Broadcast(ViewOp):
@@ -189,11 +184,6 @@ class Broadcast(ViewOp):
 
     def view(self, layout: Layout) -> Layout:
         return Layout(self.shape, layout.strides, layout.offset)
-
-    def gradient(self, dy: Value, y: Value, x: Value) -> Gradients:
-        from glowpy.ops.gradients import unbroadcast
-
-        return [unbroadcast(dy, x.shape)]
 
 
 @dataclass(frozen=True)

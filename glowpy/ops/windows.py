@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from glowpy import limits
 from glowpy.graph import (
     Array,
     Dim,
-    Gradients,
     Node,
     Primitive,
     Shape,
@@ -26,6 +24,7 @@ from glowpy.ops.elementwise import Map
 from glowpy.ops.joining import pad
 from glowpy.ops.linalg import matrix_product, product_type
 from glowpy.ops.reductions import identity_of
+from glowpy.support import limits
 
 
 @dataclass(frozen=True)
@@ -147,11 +146,6 @@ class Convolution(Primitive):
                 total += matrix_product(rows, np.ascontiguousarray(columns))
         return total.swapaxes(0, 1).reshape(shape)
 
-    def gradient(self, dy: Value, y: Value, x: Value, filters: Value) -> Gradients:
-        from glowpy.ops.window_gradients import filters_gradient, image_gradient
-
-        return [image_gradient(self, dy, x, filters), filters_gradient(self, dy, x)]
-
 
 @dataclass(frozen=True)
 class WindowReduce(Primitive):
@@ -170,11 +164,6 @@ class WindowReduce(Primitive):
         for _, seen in self.window.taps(x, nothing):
             total = self.combine.meaning(total, seen)
         return total
-
-    def gradient(self, dy: Value, y: Value, x: Value) -> Gradients:
-        from glowpy.ops.window_gradients import pool_gradient
-
-        return [pool_gradient(self, dy, y, x)]
 
 
 def product_depth(product: Node) -> Dim:

@@ -1,4 +1,4 @@
-"""Graph rewrites. `glowpy.pipeline` puts them in order."""
+"""Graph rewrites. `glowpy.compiler.pipeline` puts them in order."""
 
 from glowpy.passes.fusion import Fused, FusionRules, fuse
 from glowpy.passes.rewrite import Rule, rebuild, rewrite, rule

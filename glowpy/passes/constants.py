@@ -1,18 +1,20 @@
 """Constant folding. A broadcast is never folded: it stays a view of the small constant."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from glowpy import limits
 from glowpy.errors import RunError
-from glowpy.graph import Array, Constant, Node, Primitive, Value, dims
+from glowpy.graph import Array, Composite, Constant, Node, Primitive, Value, dims
 from glowpy.graph.function import evaluate_node
 from glowpy.ops.elementwise import full
-from glowpy.ops.folding_cost import folding_cost
 from glowpy.ops.joining import Concat
+from glowpy.ops.linalg import MatMul
 from glowpy.ops.views import Broadcast, ViewOp
+from glowpy.ops.windows import Convolution, WindowReduce
 from glowpy.passes.rewrite import rule
+from glowpy.support import limits
 
 # Past this many elements, a result that is larger than its operands is left for run time.
 _GROWTH_LIMIT = 1 << 20
@@ -82,3 +84,32 @@ def fold_empty(op: Primitive, *operands: Value) -> Value | None:
 
 
 RULES = (fold_constants, fold_empty)
+
+
+# In units of the time that NumPy takes to write one element.
+_PRODUCTS_PER_ELEMENT = 16
+_ELEMENTS_PER_CALL = 4096
+
+
+def folding_cost(node: Node) -> int:
+    """The elements of its largest tensor or, where that is more, its arithmetic in like units."""
+    largest = max(map(_size, (*node.operands, *node.results)))
+    match node.op:
+        case Composite():
+            definition = node.op.definition([x.type for x in node.operands])
+            return max(largest, sum(map(folding_cost, definition.nodes)))
+        case MatMul():
+            depth = dims.upper_bound(node.operands[0].shape[-1])
+            return max(largest, _size(node.result) * depth // _PRODUCTS_PER_ELEMENT)
+        case Convolution(window) | WindowReduce(_, window):
+            batch, *extents, channels = map(dims.upper_bound, node.operands[0].shape)
+            added = [sum(max(0, dims.upper_bound(end)) for end in ends) for ends in window.pads]
+            padded = math.prod([batch, channels, *map(sum, zip(extents, added, strict=True))])
+            depth = channels if isinstance(node.op, Convolution) else 1
+            tap = _size(node.result) * (1 + depth // _PRODUCTS_PER_ELEMENT) + _ELEMENTS_PER_CALL
+            return max(largest, padded, math.prod(window.size) * tap)
+    return largest
+
+
+def _size(value: Value) -> int:
+    return dims.upper_bound(value.size)

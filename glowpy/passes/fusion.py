@@ -34,11 +34,11 @@ from glowpy.graph import (
 from glowpy.graph.function import numbered
 from glowpy.graph.node import joint_origin
 from glowpy.graph.types import BYTES, HALVES
+from glowpy.ops.arrays.shaping import broadcast_to
 from glowpy.ops.elementwise import Cast, Elementwise
 from glowpy.ops.joining import Concat
 from glowpy.ops.linalg import MatMul
 from glowpy.ops.reductions import Reduce
-from glowpy.ops.shaping import broadcast_to
 from glowpy.ops.views import Broadcast, Layout, Reshape, ViewOp
 from glowpy.ops.windows import Convolution, WindowReduce
 from glowpy.passes.constants import compact, uniform_value

@@ -1,10 +1,10 @@
 """Rules that shorten chains of views, and move every broadcast to the end of its chain."""
 
 from glowpy.graph import Dim, Value, dims
+from glowpy.ops.arrays.shaping import broadcast_shapes, broadcast_to
 from glowpy.ops.axes import matching_axes, replaced
 from glowpy.ops.elementwise import Elementwise
 from glowpy.ops.joining import Concat
-from glowpy.ops.shaping import broadcast_shapes, broadcast_to
 from glowpy.ops.views import Broadcast, Expect, Reshape, Slice, Transpose
 from glowpy.passes.constants import compact
 from glowpy.passes.rewrite import rule

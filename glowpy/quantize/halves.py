@@ -10,7 +10,7 @@ import numpy as np
 from glowpy import ops
 from glowpy.graph import Constant, DType, Value, origin
 from glowpy.graph.types import FLOAT16, FLOAT32
-from glowpy.ops.tiling import along
+from glowpy.ops.arrays.tiling import along
 from glowpy.quantize.narrowing import Format, origin_of
 from glowpy.quantize.network import Layer, Network
 

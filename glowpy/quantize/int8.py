@@ -8,13 +8,14 @@ from glowpy import ops
 from glowpy.errors import UsageError
 from glowpy.graph import Constant, Function, Node, Placeholder, TensorType, Value, origin
 from glowpy.graph.types import FLOAT32, FLOATS, INT8
+from glowpy.options import Schema
 from glowpy.passes.interface_scales import Quantization
 from glowpy.quantize.naming import checksum
 from glowpy.quantize.narrowing import Format, origin_of
 from glowpy.quantize.network import Layer, Network
 from glowpy.quantize.plan import Plan
 from glowpy.quantize.profile import Profile
-from glowpy.quantize.schemas import Range, Schema, quantization_of, quantize_weights
+from glowpy.quantize.schemas import Range, quantization_of, quantize_weights
 
 
 def int8_obstacles(network: Network) -> dict[Layer, str]:

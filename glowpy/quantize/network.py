@@ -19,6 +19,7 @@ from glowpy.ops.windows import Convolution
 from glowpy.passes.constants import compact
 from glowpy.passes.rewrite import Replacement, rebuild
 from glowpy.quantize.naming import tensor_names, viewed
+from glowpy.spelling import spelled
 
 QUANTISED = "the model has quantised it already"
 
@@ -191,7 +192,8 @@ def check_patterns(patterns: Collection[str], function: Function) -> None:
             known = sorted({network.operator_of(layer.node) for network, layer in layers})
             known += [layer.label for _, layer in layers]
             choices = ", ".join(map(repr, get_close_matches(pattern, known, 3) or known[:4]))
-            problem = f"--keep-float {pattern!r} matches no operator, node or tensor of the model"
+            given = f"{spelled('keep_float')} {pattern!r}"
+            problem = f"{given} matches no operator, node or tensor of the model"
             raise UsageError(f"{problem}; try {choices}" if choices else problem)
 
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Literal, TypeAlias, get_args
 
-from glowpy.errors import UsageError, check_choice
+from glowpy.errors import UsageError
 from glowpy.frontend.sized_model import Variant
 from glowpy.graph import DType, Function, Node
 from glowpy.graph.composite import bodies_within
 from glowpy.graph.types import BFLOAT16, FLOAT16, FLOATS, INT8
+from glowpy.options import NumberOptions, part_of
 from glowpy.passes import constants, control, rewrite
 from glowpy.quantize import int8
 from glowpy.quantize.halves import Halves, half_obstacles
@@ -20,9 +20,7 @@ from glowpy.quantize.narrowing import Format, narrowed
 from glowpy.quantize.network import QUANTISED, Layer, Network, check_patterns
 from glowpy.quantize.plan import Plan
 from glowpy.quantize.profile import Profile
-from glowpy.quantize.schemas import Schema
-
-Precision: TypeAlias = Literal["float32", "float16", "bfloat16"]
+from glowpy.spelling import spelled
 
 _HALVES = {"float16": FLOAT16, "bfloat16": BFLOAT16}
 
@@ -36,46 +34,31 @@ class Summary:
     """The others, each with the reason."""
 
 
-@dataclass(frozen=True)
-class Numerics(Variant):
-    """The fields are keywords of `glowpy.compile`."""
-
-    precision: Precision = "float32"
+@dataclass(frozen=True, kw_only=True)
+class Numerics(NumberOptions, Variant):
     profile: Profile | None = None
-    schema: Schema = "asymmetric"
-    keep_float: Sequence[str] = ()
-    integer_inputs: bool = False
-    integer_outputs: bool = False
 
     @staticmethod
-    def of(
-        precision: Precision,
-        profile: Profile | str | os.PathLike[str] | None,
-        schema: Schema,
-        keep_float: Sequence[str],
-        integer_inputs: bool,
-        integer_outputs: bool,
-    ) -> Numerics:
-        """From a user's options, which are checked."""
-        check_choice("precision", precision, get_args(Precision))
-        check_choice("schema", schema, get_args(Schema))
-        if isinstance(keep_float, str) or not all(isinstance(x, str) for x in keep_float):
-            raise UsageError(f"keep_float must be a list of names, not {keep_float!r}")
+    def of(options: NumberOptions) -> Numerics:
+        """The user's options, checked, and with the profile read."""
+        profile, kept = options.profile, options.keep_float
+        if isinstance(kept, str) or not all(isinstance(x, str) for x in kept):
+            raise UsageError(f"keep_float must be a list of names, not {kept!r}")
         if isinstance(profile, str | os.PathLike):
             profile = Profile.load(profile)
         elif profile is None:
             needing = {
-                "--schema": schema != "asymmetric",
-                "--integer-inputs": integer_inputs,
-                "--integer-outputs": integer_outputs,
-                "--keep-float": keep_float and precision == "float32",
+                "schema": options.schema != "asymmetric",
+                "integer_inputs": options.integer_inputs,
+                "integer_outputs": options.integer_outputs,
+                "keep_float": kept and options.precision == "float32",
             }
-            if flag := next(filter(needing.get, needing), None):
-                raise UsageError(f"{flag} needs --profile, which `glowpy calibrate` writes")
+            if name := next(filter(needing.get, needing), None):
+                raise UsageError(f"{spelled(name)} needs {spelled('profile')}, from calibration")
         elif not isinstance(profile, Profile):
             raise UsageError(f"profile must be a path or a Profile, not a {type(profile).__name__}")
-        kept = tuple(keep_float)
-        return Numerics(precision, profile, schema, kept, integer_inputs, integer_outputs)
+        given = Numerics(**part_of(options, NumberOptions))
+        return replace(given, profile=profile, keep_float=tuple(kept))
 
     def input_type(self, declared: DType) -> DType:
         return INT8 if self.integer_inputs and declared in FLOATS else declared
@@ -149,8 +132,9 @@ class Numerics(Variant):
     ) -> tuple[list[Layer], set[Node]]:
         """The layers to narrow, and the nodes that the user keeps float."""
         kept, layers = network.select(self.keep_float), []
+        asked = f"{spelled('keep_float')} asks for it"
         for layer in network.layers:
-            if reason := reasons.get(layer, "--keep-float asks for it" * (layer.node in kept)):
+            if reason := reasons.get(layer, asked * (layer.node in kept)):
                 summary.kept.append((layer.label, reason))
             else:
                 summary.narrowed.append(layer.label)

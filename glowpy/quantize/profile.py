@@ -12,9 +12,11 @@ from typing import Any, get_args
 import numpy as np
 
 from glowpy.errors import UsageError, check_choice
-from glowpy.files import write_file
+from glowpy.options import Schema
 from glowpy.passes.interface_scales import Quantization
-from glowpy.quantize.schemas import Range, Schema, quantization_of
+from glowpy.quantize.schemas import Range, quantization_of
+from glowpy.spelling import spelled
+from glowpy.support.files import write_file
 
 FORMAT, VERSION = "glowpy-profile", 1
 
@@ -42,7 +44,7 @@ class Profile:
         if tensor not in self.ranges:
             raise UsageError(
                 f"{tensor!r} cannot be int8, as {self.source} has no range for it. "
-                "Calibrate with the same --output flags, on samples for which it is finite"
+                f"Calibrate with the same {spelled('outputs')}, on samples for which it is finite"
             )
         return quantization_of(self.ranges[tensor], schema)
 

@@ -1,17 +1,14 @@
 """Glow's four ways from a range of real numbers to a scale and a zero point."""
 
 from collections.abc import Iterable
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from glowpy.graph import Array
 from glowpy.graph.types import FLOAT32, FLOAT64, INT8
+from glowpy.options import Schema
 from glowpy.passes.interface_scales import Quantization
-
-Schema: TypeAlias = Literal[
-    "asymmetric", "symmetric", "symmetric_with_uint8", "symmetric_with_power2_scale"
-]
 
 # Any smaller, and the product of two scales would leave float32's normal range.
 _LEAST_SCALE = 2.0**-60

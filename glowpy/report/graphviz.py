@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from glowpy.report.diagram import Box, Kind
+from glowpy.support.text import visible
 
 _FILLS: dict[Kind, str] = {
     "input": "#dcf2e3",
@@ -47,6 +48,6 @@ def _label(*lines: str) -> str:
 
 def _escaped(line: str) -> str:
     """Graphviz gives a meaning to backslashes and to HTML's entities, even between quotes."""
-    text = line if line.isprintable() else ascii(line)
+    text = visible(line)
     text = text if len(text) <= _LONGEST_LINE else f"{text[: _LONGEST_LINE - 3]}..."
     return text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")

@@ -4,8 +4,8 @@ import base64
 import hashlib
 import json
 
-from glowpy.c_text import fill_blanks, template_text
 from glowpy.report.facts import Compilation, facts
+from glowpy.support.c_text import fill_blanks, template_text
 
 _SCRIPTS = ("common", "layout", "graph", "passes", "tables", "arena", "main")
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from glowpy.frontend import sizes_of
 from glowpy.graph import Array, Function, Node, Placeholder, Symbol, Value, dims
+from glowpy.graph.arrays import sizes_of
 from glowpy.graph.function import numbered, topological_order
+from glowpy.support.text import unused_name
 
 _MOST_CUTS_TRIED = 64
 
@@ -91,9 +92,7 @@ class _Cutter:
 
 
 def _claim(name: str, taken: set[str]) -> str:
-    while name in taken:
-        name += "_"
-    taken.add(name)
+    taken.add(name := unused_name(name, taken))
     return name
 
 

@@ -1,9 +1,7 @@
-"""Running compiled models from Python."""
+"""Running compiled models from Python. It knows nothing of compiling."""
 
 from glowpy.runtime.compiled import Compiled
-from glowpy.runtime.compiler import Compiler
-from glowpy.runtime.executable import Executable, Stateless
-from glowpy.runtime.specialising import Specialising
-from glowpy.runtime.stateful import Stateful
+from glowpy.runtime.executable import Context, Executable, Runnable
+from glowpy.runtime.memory import Memory
 
-__all__ = ["Compiled", "Compiler", "Executable", "Specialising", "Stateful", "Stateless"]
+__all__ = ["Compiled", "Context", "Executable", "Memory", "Runnable"]

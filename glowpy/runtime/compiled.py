@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from time import perf_counter
@@ -15,38 +14,44 @@ from numpy.typing import ArrayLike
 from glowpy.backend import Engine
 from glowpy.bundle import Build, Bundle, write_bundle
 from glowpy.device import DeviceEngine
-from glowpy.dlpack import host_or_device_array
+from glowpy.device.dlpack import host_or_device_array
 from glowpy.errors import BundleError, RunError
-from glowpy.frontend import as_arrays
 from glowpy.graph import Array, dims
+from glowpy.graph.arrays import as_arrays
+from glowpy.options import thread_count
 from glowpy.plugins import find_backend
 from glowpy.runtime.device_workspace import DeviceWorkspace
-from glowpy.runtime.executable import Stateless
-from glowpy.runtime.threads import thread_count
-from glowpy.runtime.workspace import HostWorkspace, Regions
+from glowpy.runtime.executable import DefaultMemory, Runnable
+from glowpy.runtime.memory import Memory, aligned_copy
+from glowpy.runtime.workspace import HostWorkspace
 
 
-class Compiled(Stateless):
+class Compiled(Runnable):
     def __init__(
         self,
         build: Build,
         engine: Engine,
         weights: Array | None,
         threads: int,
-        home: Regions | None = None,
+        shared: DefaultMemory | None = None,
     ) -> None:
-        """With a `home`, it is resident there. Without, each concurrent run gets its own memory."""
-        self.build = build
-        self.threads = threads
+        """`shared` is given to each of a bundle's several entries."""
+        signature = build.signature
+        super().__init__(signature.states, shared)
+        self.build, self.threads, self._engine, self._weights = build, threads, engine, weights
+        self.inputs, self.outputs = signature.input_types, signature.output_types
         self.is_foreign = engine.is_foreign
-        self._engine = engine
-        self._weights = weights
-        self._home = home
-        self._idle: list[HostWorkspace | DeviceWorkspace] = []
-        stays_on_host = build.options.instrument or (home and home.keeps_state_on_host)
-        self._uses_sessions = isinstance(engine, DeviceEngine) and not stays_on_host
         self.clock = engine.clock if isinstance(engine, DeviceEngine) else perf_counter
-        """In seconds, for timing the steps that `advance` reports."""
+        """In seconds, for timing the steps that `execute` reports."""
+        states = {name for entry in build.entries.values() for name in entry.states}
+        self._keeps_state = bool(states)
+        # An entry that does not read a state sets it with an output of that name.
+        self._assigned = states.intersection(self.outputs).difference(self.inputs)
+        self._others: dict[str, Compiled] = {}
+        if build.other_entries and not shared:
+            first = Compiled(build, engine, weights, threads, self._default)
+            self.entries = {name: first.entry(name) for name in build.entries}
+            self._others = first._others
 
     @staticmethod
     def from_bundle(bundle: Bundle, threads: int | None = None) -> Compiled:
@@ -56,18 +61,13 @@ class Compiled(Stateless):
         return Compiled(build, engine, bundle.weights, usable)
 
     def entry(self, name: str) -> Compiled:
-        """The same code and weights, from another entry."""
         if name == self.build.options.entry_name:
             return self
-        return self.from_bundle(
-            replace(self.bundle, build=self.build.starting_at(name)), self.threads
-        )
-
-    def resident(self, home: Regions | None = None) -> Compiled:
-        if self._home:
-            return self
-        home = home or Regions(self.build.signature)
-        return Compiled(self.build, self._engine, self._weights, self.threads, home)
+        if name not in self._others:
+            build = self.build.starting_at(name)
+            engine = find_backend(build.backend)(build.options).load(self.bundle.code)
+            self._others[name] = Compiled(build, engine, self._weights, self.threads, self._default)
+        return self._others[name]
 
     @property
     def initial_state(self) -> Mapping[str, Array]:
@@ -84,40 +84,43 @@ class Compiled(Stateless):
             for name, t in tensors.items()
         }
 
-    def advance(
-        self, inputs: Mapping[str, ArrayLike], on_step: Callable[[Array, int], None] | None = None
-    ) -> tuple[dict[str, Array], dict[str, Array]]:
+    def execute(
+        self,
+        memory: Memory,
+        inputs: Mapping[str, ArrayLike],
+        on_step: Callable[[Array, int], None] | None = None,
+    ) -> dict[str, Array]:
         """`on_step` is that of `Engine.run`, but is given the mutable region first."""
-        convert = host_or_device_array if self._uses_sessions else np.asarray
-        arrays = as_arrays(self.build.signature.inputs, inputs, convert)
-        # A list's pop and append are atomic, so each thread gets a workspace with no lock.
+        workspace = memory.workspaces.get(self) or self._new_workspace(memory)
         try:
-            workspace = self._idle.pop()
-        except IndexError:
-            workspace = self._new_workspace()
-        try:
-            engine, weights = self._engine, self._weights
             if isinstance(workspace, HostWorkspace):
-                outputs, states = workspace.run(engine, weights, arrays, self.threads, on_step)
+                arrays = as_arrays(self.inputs, inputs)
+                outputs = workspace.run(self._weights, arrays, self.threads, on_step)
             else:
-                assert isinstance(engine, DeviceEngine) and weights is not None
-                outputs, states = workspace.run(engine, weights, arrays)
-            if states and not self._home:
-                states = {name: np.array(view) for name, view in states.items()}
-            return outputs, states
+                assert self._weights is not None
+                arrays = as_arrays(self.inputs, inputs, host_or_device_array)
+                outputs = workspace.run(self._weights, arrays)
         except RunError:
             if overflow := workspace.overflow():
                 raise overflow from None
             raise
-        finally:
-            self._idle.append(workspace)
+        for name in self._assigned:
+            memory.state[name] = aligned_copy(np.asarray(outputs[name]))
+        return outputs
 
-    def _new_workspace(self) -> HostWorkspace | DeviceWorkspace:
-        signature = self.build.signature
-        regions = self._home or Regions(signature)
-        if self._uses_sessions and isinstance(self._engine, DeviceEngine):
-            return DeviceWorkspace(signature, regions.session(self._engine))
-        return HostWorkspace(signature, regions)
+    def _new_workspace(self, memory: Memory) -> HostWorkspace | DeviceWorkspace:
+        engine, signature = self._engine, self.build.signature
+        is_timed = self.build.options.instrument
+        workspace: HostWorkspace | DeviceWorkspace
+        if isinstance(engine, DeviceEngine) and not (is_timed or memory.keeps_state_on_host):
+            session = memory.sessions.get(self._default) or engine.open_session()
+            memory.sessions[self._default] = session
+            workspace = DeviceWorkspace(signature, session, engine, memory.state)
+        else:
+            in_place = engine.code is not None and engine.code.takes_addresses and not is_timed
+            workspace = HostWorkspace(signature, memory, engine, in_place)
+        memory.workspaces[self] = workspace
+        return workspace
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         write_bundle(self.bundle, Path(folder))
@@ -129,6 +132,9 @@ class Compiled(Stateless):
         return Bundle(self.build, self._engine.code, self._weights)
 
     def __repr__(self) -> str:
+        if self.entries:
+            entries = "".join(f"\n  {entry!r}" for entry in self.entries.values())
+            return f"<Executable with entries:{entries}>"
         code = self._engine.code
         cpus = f" for {code.cpu}" if code and code.levels else ""
         return f"<Executable {self.build.options.entry_name}{self.build.signature}{cpus}>"

@@ -4,31 +4,33 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from glowpy.bundle import Signature
 from glowpy.device import DeviceEngine, Session, Span, Transfers
-from glowpy.dlpack import DeviceArray
+from glowpy.device.dlpack import DeviceArray
 from glowpy.graph import Array, dims
 from glowpy.runtime.workspace import Workspace
 
 
 class DeviceWorkspace(Workspace):
-    def __init__(self, signature: Signature, session: Session) -> None:
+    def __init__(
+        self, signature: Signature, session: Session, engine: DeviceEngine, state: dict[str, Any]
+    ) -> None:
         super().__init__(signature, session.mirror)
-        self._session = session
+        self._session, self._engine, self._state = session, engine, state
         slots = {symbol: (offset, 8) for symbol, offset in signature.dimensions.items()}
         self._measured = [slots.pop(symbol) for symbol in signature.measured]
-        self._given = list(slots.values())
+        self._given = [*slots.values(), *self._measured]
 
-    def run(
-        self, engine: DeviceEngine, weights: Array, arrays: Sequence[Any]
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The outputs, and views of the states on the device.
-
-        The outputs lie on the device too if any input does that is not a state.
-        """
+    def run(self, weights: Array, arrays: Sequence[Any]) -> dict[str, Any]:
+        """The outputs lie on the device if any input does that is not a state."""
+        engine, state = self._engine, self._state
         signature, session, views = self._signature, self._session, self.views_for(arrays)
         sent, in_place, copied = list(self._given), {}, {}
         for (name, tensor), array in zip(signature.inputs.items(), arrays, strict=True):
+            if name in state and array is not state[name]:
+                state[name] = np.array(state[name])  # It is overwritten even if the run fails.
             if not isinstance(array, DeviceArray):
                 views.inputs[name][...] = array
                 sent.append((tensor.offset, array.nbytes))
@@ -50,8 +52,10 @@ class DeviceWorkspace(Workspace):
             if views.outputs is None:
                 session.fetch(self._spans(mirrored))
             outputs = {name: view.copy() for name, view in mirrored.items()}  # type: ignore[misc]
-        states = ((name, signature.inputs[name], views.inputs[name]) for name in signature.states)
-        return outputs, {name: session.view(t.offset, x.shape, x.dtype) for name, t, x in states}
+        for name in signature.states:
+            x = views.inputs[name]
+            state[name] = session.view(signature.inputs[name].offset, x.shape, x.dtype)
+        return outputs
 
     def _allocate(self, name: str, known: Mapping[str, Array] | None) -> DeviceArray:
         type = self._signature.outputs[name].type

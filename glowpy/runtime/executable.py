@@ -1,22 +1,37 @@
-"""What `glowpy.compile` and `glowpy.load_bundle` return."""
+"""What `glowpy.compile` and `glowpy.load_bundle` return, and the contexts in which it runs."""
 
 from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from types import MappingProxyType
 
 from numpy.typing import ArrayLike
 
-from glowpy.graph import Array
+from glowpy.errors import UsageError
+from glowpy.graph import Array, DType, TensorType
+from glowpy.runtime.memory import Memory, zero_states
+
+
+@dataclass(frozen=True)
+class UnrankedType:
+    """The type of a tensor whose rank, and perhaps element type, only a run's inputs decide."""
+
+    dtype: DType | None = None
+    shape: None = None
 
 
 class Executable(ABC):
-    """A compiled model."""
+    """A compiled model: code and weights, which any number of contexts share."""
 
     entries: Mapping[str, Executable] = MappingProxyType({})
-    """Its entry points by name, if it has several. `run` is that of the first."""
+    """Its entry points by name, if it has several. All else is that of the first."""
+
+    inputs: Mapping[str, TensorType | UnrankedType]
+    """Each has a `shape` and a `dtype`. A size that is chosen at run time is not an int."""
+    outputs: Mapping[str, TensorType | UnrankedType]
 
     @abstractmethod
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
@@ -26,25 +41,87 @@ class Executable(ABC):
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the code that `run` executes as a bundle. A failure leaves the folder as it was."""
 
+    def context(self) -> Context:
+        """A new stream of runs, with its own working memory and state."""
+        raise NotImplementedError
 
-class Stateless(Executable):
-    """A compiled model that leaves the keeping of any state to its caller."""
+
+class Context:
+    """One stream of runs. If several threads call it, they take turns."""
+
+    def __init__(self, executable: Runnable) -> None:
+        self._executable, self._memory = executable, Memory()
+
+    def run(self, inputs: Mapping[str, ArrayLike], entry: str | None = None) -> dict[str, Array]:
+        """As `Executable.run`, on this context's state. `entry` is one of its `entries`."""
+        model = self._executable if entry is None else self._executable.entry(entry)
+        return model.run_with_state(self._memory, inputs)
+
+    def reset(self) -> None:
+        """Start again from the initial state."""
+        with self._memory.lock:
+            self._memory.state.clear()
+
+
+@dataclass(eq=False)
+class DefaultMemory:
+    """For the runs that have no context. A bundle's entries share it."""
+
+    stateful: Memory = field(default_factory=Memory)
+    idle: list[Memory] = field(default_factory=list)
+    """Without state, each concurrent run gets memory of its own."""
+
+
+class Runnable(Executable):
+    """What our executables have in common: all but `execute`."""
+
+    def __init__(self, states: Collection[str], default: DefaultMemory | None = None) -> None:
+        self.states = states
+        self._default = default or DefaultMemory()
+        self._keeps_state = bool(states)
 
     @abstractmethod
-    def advance(self, inputs: Mapping[str, ArrayLike]) -> tuple[dict[str, Array], dict[str, Array]]:
-        """The outputs and the new states. The old states are among the inputs."""
-
-    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
-        return self.advance(inputs)[0]
+    def execute(self, memory: Memory, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        """Run on inputs that include the states. Only success changes `memory.state`."""
 
     @property
     def initial_state(self) -> Mapping[str, Array]:
         """The states that do not start as zeros."""
         return {}
 
-    def resident(self) -> Stateless:
-        """This model for one caller at a time, with no copying of state.
+    def entry(self, name: str) -> Runnable:
+        raise UsageError(f"the model has no entry named {name!r}; it has only one")
 
-        The states that `advance` returns may be views of its memory, until the next call.
-        """
-        return self
+    def context(self) -> Context:
+        return Context(self)
+
+    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        if self._keeps_state:
+            return self.run_with_state(self._default.stateful, inputs)
+        # A list's pop and append are atomic, so this needs no lock.
+        idle = self._default.idle
+        try:
+            memory = idle.pop()
+        except IndexError:
+            memory = Memory()
+        try:
+            return self.execute(memory, inputs)
+        finally:
+            idle.append(memory)
+
+    def run_with_state(self, memory: Memory, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        with memory.lock:
+            if self.states and isinstance(inputs, Mapping):  # `execute` refuses anything else.
+                inputs = self.with_state(inputs, memory.state)
+            return self.execute(memory, inputs)
+
+    def with_state(
+        self, inputs: Mapping[str, ArrayLike], kept: Mapping[str, Array]
+    ) -> Mapping[str, ArrayLike]:
+        """The inputs, and the states that they leave out: as kept, or else as they start."""
+        known = {**self.initial_state, **kept}
+        given = {**{name: known[name] for name in self.states if name in known}, **inputs}
+        if all(name in given for name in self.states):
+            return given
+        types = {name: type for name, type in self.inputs.items() if isinstance(type, TensorType)}
+        return given | zero_states(types, self.states, given)

@@ -1,21 +1,24 @@
-"""The memory that one run writes."""
+"""A stream's memory, seen as one program's tensors."""
 
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
 from glowpy.backend import Engine
 from glowpy.bundle import Signature, Tensor
-from glowpy.device import DeviceEngine, Session
-from glowpy.errors import BundleError, RunError, Status
-from glowpy.frontend import sizes_of
+from glowpy.errors import RunError, Status
 from glowpy.graph import Array, Sizes, Symbol, TensorType, dims
+from glowpy.graph.arrays import sizes_of
 from glowpy.graph.types import INT64
-from glowpy.ir import new_region
+from glowpy.runtime.memory import Memory, aligned_copy
+from glowpy.spelling import Blank, spelled
 
 _REMEMBERED_SHAPES = 1024
+# Copying a smaller tensor takes less time than Python needs to find its address.
+_LEAST_IN_PLACE = 1 << 15
 NO_SIZE = 2**31 - 1
 """From here up, a measured size comes from data that is wrong, and no bound would help."""
 
@@ -29,6 +32,8 @@ class Views:
     inputs: dict[str, Array]
     outputs: dict[str, Array] | None
     """None if their sizes must wait for the run."""
+    in_place: bool
+    """Whether any tensor is large enough to be used where it lies."""
 
 
 class SizeOverflowError(RunError):
@@ -36,41 +41,19 @@ class SizeOverflowError(RunError):
 
     def __init__(self, symbol: Symbol, needed: int, limit: str | None) -> None:
         detail = f"{symbol} reached {needed}, above its bound of {symbol.high}"
-        remedy = f"; compile with a larger --dim {limit}=0..N" if limit else ""
-        super().__init__(Status.BAD_DIMENSION, detail + remedy)
+        remedy = f"; compile with a larger {spelled('dims', {limit: (0, Blank('N'))})}"
+        super().__init__(Status.BAD_DIMENSION, detail + remedy * bool(limit))
         self.args = symbol, needed, limit
         self.needed, self.limit = needed, limit
-
-
-@dataclass
-class Regions:
-    """The mutable region and the arena, from their first use: a model may be saved and not run."""
-
-    signature: Signature
-    keeps_state_on_host: bool = False
-    """Whether the caller reads and writes state in `memory`, even if the engine has a device."""
-    _session: Session | None = None
-
-    def session(self, engine: DeviceEngine) -> Session:
-        """The same regions on the engine's device, in place of `memory`."""
-        self._session = self._session or engine.open_session()
-        return self._session
-
-    @cached_property
-    def memory(self) -> tuple[Array, Array]:
-        signature = self.signature
-        try:
-            return new_region(signature.mutable_bytes), new_region(signature.arena_bytes)
-        except (OSError, OverflowError) as error:
-            needed = signature.mutable_bytes + signature.arena_bytes
-            raise BundleError(f"there is no room for the {needed:,} bytes of a run") from error
 
 
 class Workspace:
     """A mutable region, seen as a signature's tensors."""
 
-    def __init__(self, signature: Signature, mutable: Array) -> None:
-        self._signature = signature
+    def __init__(
+        self, signature: Signature, mutable: Array, least_in_place: float = math.inf
+    ) -> None:
+        self._signature, self.least_in_place = signature, least_in_place
         self._views: dict[Hashable, Views] = {}
         self.mutable = mutable
         self._slots = {
@@ -102,7 +85,6 @@ class Workspace:
         """What a failed run says of a size that was too large, if one was."""
         for symbol in self._signature.measured:
             if (needed := int(self._slots[symbol])) > symbol.high:
-                self._slots[symbol][...] = 0  # A later run may fail before it gets this far.
                 limit = self._signature.limits.get(symbol) if needed < NO_SIZE else None
                 return SizeOverflowError(symbol, needed, limit)
         return None
@@ -110,12 +92,14 @@ class Workspace:
     def _new_views(self, arrays: Sequence[Array]) -> Views:
         signature = self._signature
         sizes = sizes_of(signature.input_types, arrays)
-        return Views(
-            sizes,
-            dimensions=[(self._slots[symbol], size) for symbol, size in sizes.items()],
-            inputs=self._views_of(signature.inputs, sizes),
-            outputs=None if signature.measured else self._views_of(signature.outputs, sizes),
-        )
+        slots = [(self._slots[symbol], size) for symbol, size in sizes.items()]
+        # A run may fail before it writes these, and `overflow` reads them.
+        slots += [(self._slots[symbol], 0) for symbol in signature.measured]
+        inputs = self._views_of(signature.inputs, sizes)
+        outputs = None if signature.measured else self._views_of(signature.outputs, sizes)
+        tensors = [*inputs.values(), *(outputs or {}).values()]
+        in_place = any(tensor.nbytes >= self.least_in_place for tensor in tensors)
+        return Views(sizes, slots, inputs, outputs, in_place)
 
     def _views_of(self, tensors: Mapping[str, Tensor], sizes: Sizes) -> dict[str, Array]:
         return {name: self._view(tensor, sizes) for name, tensor in tensors.items()}
@@ -127,25 +111,64 @@ class Workspace:
 
 
 class HostWorkspace(Workspace):
-    def __init__(self, signature: Signature, regions: Regions) -> None:
-        mutable, self._arena = regions.memory
-        super().__init__(signature, mutable)
+    def __init__(
+        self, signature: Signature, memory: Memory, engine: Engine, in_place: bool
+    ) -> None:
+        """With `in_place`, the engine is given large tensors where they lie."""
+        mutable, self._arena = memory.regions(signature)
+        super().__init__(signature, mutable, _LEAST_IN_PLACE if in_place else math.inf)
+        self._engine, self._state = engine, memory.state
 
     def run(
         self,
-        engine: Engine,
         weights: Array | None,
-        arrays: Sequence[Array],
+        arrays: list[Array],
         threads: int,
         on_step: Callable[[Array, int], None] | None,
-    ) -> tuple[dict[str, Array], dict[str, Array]]:
-        """Copies of the outputs, and views of the states."""
+    ) -> dict[str, Array]:
         views, states = self.views_for(arrays), self._signature.states
+        if states:
+            arrays = list(map(self._own_if_state, views.inputs, arrays))
+        if views.in_place:
+            outputs = self._run_in_place(weights, views, arrays, threads)
+        else:
+            for view, array in zip(views.inputs.values(), arrays, strict=True):
+                view[...] = array
+            report = on_step and partial(on_step, self.mutable)
+            self._engine.run(weights, self.mutable, self._arena, threads, report)
+            outputs = {name: view.copy() for name, view in self.output_views(views).items()}
+        if states:
+            for (name, view), array in zip(views.inputs.items(), arrays, strict=True):
+                if name in states:
+                    if view.nbytes < self.least_in_place:
+                        array[...] = view
+                    self._state[name] = array
+        return outputs
+
+    def _own_if_state(self, name: str, array: Array) -> Array:
+        """A run overwrites a state, and so must not be given the caller's array."""
+        is_callers = name in self._signature.states and array is not self._state.get(name)
+        return aligned_copy(array) if is_callers else array
+
+    def _run_in_place(
+        self, weights: Array | None, views: Views, arrays: list[Array], threads: int
+    ) -> dict[str, Array]:
+        least, inputs = self.least_in_place, list[Array | None]()
         for view, array in zip(views.inputs.values(), arrays, strict=True):
-            view[...] = array  # NumPy skips this for a state that is in its place already.
-        report = on_step and partial(on_step, self.mutable)
-        engine.run(weights, self.mutable, self._arena, threads, report)
-        return (
-            {name: view.copy() for name, view in self.output_views(views).items()},
-            {name: views.inputs[name] for name in states} if states else {},
-        )
+            if array.nbytes >= least and _is_dense(array):
+                inputs.append(array)
+            else:
+                view[...] = array
+                inputs.append(None)
+        outputs: list[Array | None] = [None] * len(self._signature.outputs)
+        if views.outputs is not None:
+            sized = views.outputs.values()
+            outputs = [np.empty_like(y) if y.nbytes >= least else None for y in sized]
+        self._engine.run_in_place(weights, self.mutable, self._arena, threads, inputs, outputs)
+        results = zip(self.output_views(views).items(), outputs, strict=True)
+        return {name: view.copy() if y is None else y for (name, view), y in results}
+
+
+def _is_dense(array: Array) -> bool:
+    flags = array.flags
+    return flags.c_contiguous and flags.aligned and array.dtype.isnative

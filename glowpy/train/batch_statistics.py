@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from glowpy import ops
 from glowpy.graph import Composite, Gradients, Value
-from glowpy.ops.tiling import along
+from glowpy.ops.arrays.tiling import along
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from glowpy.graph.composite import bodies_within
 from glowpy.graph.function import topological_order
 from glowpy.graph.types import FLOATS
 from glowpy.ops import full
+from glowpy.ops.arrays.functions import StopGradient
 from glowpy.ops.control import Loop
-from glowpy.ops.control_gradients import or_zeros
-from glowpy.ops.functions import StopGradient
+from glowpy.ops.gradients.control import or_zeros
 from glowpy.passes.rewrite import Replacement, replace_nodes
 
 

@@ -3,8 +3,8 @@
 from glowpy import ops
 from glowpy.graph import Composite, Gradients, Value, require
 from glowpy.graph.types import INT64, INTEGERS
+from glowpy.ops.arrays.shaping import expect
 from glowpy.ops.precision import widen
-from glowpy.ops.shaping import expect
 from glowpy.train.layer import eager_on_arrays
 
 

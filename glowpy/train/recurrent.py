@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from glowpy import ops
 from glowpy.graph import Value, require
-from glowpy.ops.recurrence import recur
-from glowpy.ops.shaping import expect
+from glowpy.ops.arrays.shaping import expect
+from glowpy.ops.layers.recurrence import recur
 from glowpy.train.layer import Layer
 from glowpy.train.layers import uniform_weights
 

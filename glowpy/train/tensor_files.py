@@ -10,9 +10,9 @@ import safetensors.numpy
 from numpy.typing import ArrayLike
 
 from glowpy.errors import ModelError, UsageError
-from glowpy.files import write_file
 from glowpy.graph import Array
 from glowpy.graph.types import BFLOAT16, BOOL, NUMBERS
+from glowpy.support.files import write_file
 
 _TYPES = {"BOOL": BOOL, "BF16": BFLOAT16} | {
     f"{dtype.kind.upper()}{8 * dtype.itemsize}": dtype for dtype in NUMBERS if dtype != BFLOAT16

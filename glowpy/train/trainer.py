@@ -8,13 +8,11 @@ from typing import Any, Literal, TypeAlias
 
 from numpy.typing import ArrayLike
 
-from glowpy.backend import BuildOptions, cpu_list
-from glowpy.bundle import bundle_name
+from glowpy.compiler.driver import compiler_for
 from glowpy.errors import UsageError, check_choice
-from glowpy.frontend import as_arrays
 from glowpy.graph import Array, Function, Placeholder
-from glowpy.runtime import Compiler
-from glowpy.runtime.threads import thread_count
+from glowpy.graph.arrays import as_arrays
+from glowpy.options import CompileOptions
 from glowpy.train.layer import Inputs, Layer, as_placeholders
 from glowpy.train.optimizers import Optimizer
 from glowpy.train.programs import Programs
@@ -55,8 +53,8 @@ class Trainer:
             raise UsageError(f"clip_norm must be a positive number, not {clip_norm!r}")
         self._steps = Steps(network, loss, optimizer, clip_norm, precision == "bfloat16", seed)
         self._declared = {value.name: value for value in as_placeholders(inputs)}
-        self._compiler = Compiler(backend, BuildOptions("step", thread_count(threads)))
-        self._programs = Programs(self._compiler, self._steps.state)
+        self._options = CompileOptions(backend=backend, threads=threads)
+        self._programs = Programs(compiler_for(self._options, "step"), self._steps.state)
         self.learning_rate = optimizer.learning_rate
 
     @property
@@ -120,13 +118,9 @@ class Trainer:
         The keywords are those of `glowpy.compile`.
         """
         chosen = replace(
-            self._compiler.options,
-            name=bundle_name(name, name),
-            target=target,
-            cpu=cpu_list(cpu),
-            embed_weights=embed_weights,
+            self._options, name=name, target=target, cpu=cpu, embed_weights=embed_weights
         )
-        compiler = Compiler(self._compiler.backend_name, chosen)
+        compiler = compiler_for(chosen, name)
         initial = {name: x.array for name, x in self._steps.state.items() if x.array.any()}
         compiler.compile(self._steps.step(as_placeholders(inputs)), {}, initial).save(folder)
 

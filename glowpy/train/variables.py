@@ -15,7 +15,7 @@ from glowpy.graph import Array, Constant, Dim, Function, Placeholder, TensorType
 from glowpy.graph.function import numbered
 from glowpy.graph.tracing import current_scope
 from glowpy.graph.types import FLOAT32, FLOATS
-from glowpy.ops import random
+from glowpy.ops.arrays import random
 
 
 class Variable(Placeholder):

@@ -10,9 +10,9 @@ from glowpy import ops
 from glowpy.errors import ModelError, UnsupportedError
 from glowpy.graph import Dim, DType, Value, require
 from glowpy.graph.types import INTEGERS
+from glowpy.loader.dynamic_sizes import Measurer, size_name
 from glowpy.loaders.caffe2.nets import Step
 from glowpy.loaders.caffe2.schema import decoded
-from glowpy.loading.measuring import Measurer, size_name
 
 # In Caffe2's numbering, which is not ONNX's. A type may also be given by its name here.
 _ELEMENT_TYPES = {

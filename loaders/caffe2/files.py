@@ -7,9 +7,9 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from glowpy.errors import ModelError
+from glowpy.loader.files import read_message
 from glowpy.loaders.caffe2.nets import Nets
 from glowpy.loaders.caffe2.schema import Message, NetDef
-from glowpy.loading.files import read_message
 
 _ROLES = ("predict_net", "init_net")
 _SUFFIXES = (".pb", ".pbtxt")

@@ -3,18 +3,25 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Self
 
-from glowpy import limits
 from glowpy.errors import ModelError
 from glowpy.graph import DType, Placeholder, Value, origin
 from glowpy.loader import Model, Outline
+from glowpy.loader.checks import (
+    NODE_ERRORS,
+    Expansion,
+    blamed,
+    check_shape,
+    check_tensor_names,
+    refuse_unsupported,
+)
+from glowpy.loader.dynamic_sizes import Measurer, reserve_size_names
+from glowpy.loader.folding import Folder
 from glowpy.loaders.caffe2.call import Blob, Call, Quantized
 from glowpy.loaders.caffe2.converters import CONVERTERS
 from glowpy.loaders.caffe2.inputs import find_inputs
 from glowpy.loaders.caffe2.nets import Nets, Plan, Step
-from glowpy.loading.faults import NODE_ERRORS, blamed, check_tensor_names, refuse_unsupported
-from glowpy.loading.folding import Folder
-from glowpy.loading.limiting import Expansion, check_shape
-from glowpy.loading.measuring import Measurer, reserve_size_names
+from glowpy.spelling import spelled
+from glowpy.support import limits
 
 
 class Caffe2Model(Model):
@@ -70,8 +77,10 @@ class Caffe2Model(Model):
         check_tensor_names(outputs or (), plan.names, own)
         wanted = {name: plan.tensor(name) for name in outputs or own}
         if not wanted:
-            last = next((f" {step.writes[0]}" for step in plan.steps[::-1] if step.writes), "")
-            raise ModelError(f"the predict net has no external_output; name one: --output{last}")
+            last = next(([step.writes[0]] for step in plan.steps[::-1] if step.writes), None)
+            raise ModelError(
+                f"the predict net has no external_output; name one: {spelled('outputs', last)}"
+            )
         steps = plan.steps_for(wanted)
         refuse_unsupported(
             (step.operator, step.name, "not among the Caffe2 ops that glowpy converts")
@@ -89,7 +98,8 @@ class Caffe2Model(Model):
                     raise ModelError(
                         f"node {step.name!r} ({step.operator}) reads the blob {name!r}, which the "
                         "init net does not fill and no earlier op computes. Check that the two "
-                        "nets belong together; if the blob is an input, give its --shape"
+                        "nets belong together; if the blob is an input, "
+                        f"give its {spelled('shapes')}"
                     )
             defined.update(step.writes)
         for name in outputs:

@@ -9,13 +9,13 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 
-from glowpy import limits
 from glowpy.errors import ModelError, UnsupportedError
 from glowpy.graph import Array, Constant, Dim, DType, Value, require
 from glowpy.graph.types import INTEGERS
+from glowpy.loader.dynamic_sizes import Measurer, size_name
+from glowpy.loader.folding import Folder
 from glowpy.loaders.onnx.tensors import element_type
-from glowpy.loading.folding import Folder
-from glowpy.loading.measuring import Measurer, size_name
+from glowpy.support import limits
 
 
 @dataclass(frozen=True)

@@ -11,20 +11,19 @@ from typing import Any, TypeGuard
 import onnx
 from onnx import AttributeProto, helper
 
-from glowpy import limits
 from glowpy.errors import ModelError
 from glowpy.graph import Constant, Placeholder, Value, origin
-from glowpy.limits import Allowance
+from glowpy.loader.checks import NODE_ERRORS, Expansion, blamed, check_shape, refuse_unsupported
+from glowpy.loader.dynamic_sizes import Measurer
+from glowpy.loader.folding import Folder
 from glowpy.loaders.onnx.call import Call, Item
 from glowpy.loaders.onnx.converters import find_converter, refusal_of
 from glowpy.loaders.onnx.functions import LocalFunctions
 from glowpy.loaders.onnx.schemas import Schema, find_schema
 from glowpy.loaders.onnx.structure import Body, Step, opset_versions
 from glowpy.loaders.onnx.tensors import TensorReader
-from glowpy.loading.faults import NODE_ERRORS, blamed, refuse_unsupported
-from glowpy.loading.folding import Folder
-from glowpy.loading.limiting import Expansion, check_shape
-from glowpy.loading.measuring import Measurer
+from glowpy.support import limits
+from glowpy.support.limits import Allowance
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 
 from glowpy.errors import ModelError
-from glowpy.loading.files import is_text, read_message, refuse_deep_text, refuse_lookalike
+from glowpy.loader.files import is_text, read_message, refuse_deep_text, refuse_lookalike
 
 _TEXT_ERRORS = (
     *(text_format.ParseError, json_format.ParseError, onnx.parser.ParseError, DecodeError),

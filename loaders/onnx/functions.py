@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import onnx
 
-from glowpy import limits
 from glowpy.errors import ModelError
 from glowpy.loaders.onnx.structure import Body, Step, domain_name
+from glowpy.support import limits
 
 
 class LocalFunctions:

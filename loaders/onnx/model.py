@@ -10,12 +10,12 @@ import onnx
 from glowpy.errors import ModelError, UnsupportedError, UsageError
 from glowpy.graph import Value
 from glowpy.loader import DeclaredInput, Model, Outline
+from glowpy.loader.checks import check_tensor_names
+from glowpy.loader.dynamic_sizes import reserve_size_names
 from glowpy.loaders.onnx.call import TensorList
 from glowpy.loaders.onnx.conversion import Conversion, Scope
 from glowpy.loaders.onnx.structure import Body, opset_versions, require_text
 from glowpy.loaders.onnx.tensors import TensorReader, element_type
-from glowpy.loading.faults import check_tensor_names
-from glowpy.loading.measuring import reserve_size_names
 
 
 class OnnxModel(Model):

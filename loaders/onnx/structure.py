@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import onnx
 
-from glowpy import limits
 from glowpy.errors import ModelError
+from glowpy.support import limits
 
 
 def require_text(*names: object) -> None:

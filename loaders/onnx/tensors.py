@@ -8,13 +8,13 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from glowpy import limits
 from glowpy.errors import ModelError, UnsupportedError
 from glowpy.graph import Array, DType
 from glowpy.graph.types import TENSOR_TYPES
+from glowpy.loader.checks import check_shape
 from glowpy.loaders.onnx.structure import require_text
-from glowpy.loading.limiting import check_shape
-from glowpy.ops.storage import bit_width
+from glowpy.ops.arrays.storage import bit_width
+from glowpy.support import limits
 
 
 def element_type(code: int) -> DType:

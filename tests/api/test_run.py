@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import glowpy
-from glowpy.runtime import Compiler, specialising
+from glowpy.compiler import cache
+from glowpy.compiler.compiler import Compiler
 from tests.sample_models import normal, parse, scaling
 
 WEIGHT = normal(4, 5, seed=1)
@@ -123,7 +124,7 @@ def test_a_bounded_size_beside_an_unbound_one_is_not_specialised(compilations):
 
 
 def test_the_least_recently_used_specialisation_is_dropped(compilations, monkeypatch):
-    monkeypatch.setattr(specialising, "KEPT_SPECIALISATIONS", 2)
+    monkeypatch.setattr(cache, "KEPT", 2)
     executable = glowpy.compile(LINEAR, backend="interpreter")
     for n in (1, 2, 1, 3, 1, 2):
         executable.run(inputs_for(n))

@@ -6,6 +6,7 @@ import pytest
 import glowpy
 from glowpy.frontend import SizedModel
 from glowpy.graph import Symbol
+from glowpy.options import ModelOptions
 from tests.sample_models import normal, parse
 
 NAMED = parse("m (float[batch, seq] a, float[batch, seq] b) => (float[] y) { y = Add(a, b) }")
@@ -13,46 +14,50 @@ UNNAMED = parse("m (float[?, 3] a, float[?, 3] b) => (float[] y) { y = Add(a, b)
 UNRANKED = parse("m (float[] a) => (float[] y) { y = Relu(a) }")
 
 
+def opened(model, shapes=None, dims=None):
+    return SizedModel.open(model, ModelOptions(shapes=shapes, dims=dims))
+
+
 def shapes_of(model):
     return {name: str(type).removeprefix("float32") for name, type in model.types.items()}
 
 
 def test_a_shape_binds_the_names_that_other_inputs_share():
-    model = SizedModel.open(NAMED, {"a": (2, (1, 9))})
+    model = opened(NAMED, {"a": (2, (1, 9))})
     assert shapes_of(model) == {"a": "[2, seq]", "b": "[2, seq]"}
     assert model.symbols == [Symbol("seq", 1, 9)]
 
 
 def test_dims_and_shapes_may_repeat_each_other():
-    model = SizedModel.open(NAMED, {"a": np.array([2, 5])}, {"seq": 5, "batch": [2, 2]})
+    model = opened(NAMED, {"a": np.array([2, 5])}, {"seq": 5, "batch": [2, 2]})
     assert shapes_of(model) == {"a": "[2, 5]", "b": "[2, 5]"}
 
 
 def test_an_unnamed_size_never_takes_a_name_in_use():
-    model = SizedModel.open(parse("m (float[?, a_0] a) => (float[] y) { y = Relu(a) }"))
+    model = opened(parse("m (float[?, a_0] a) => (float[] y) { y = Relu(a) }"))
     assert [symbol.name for symbol in model.unbound] == ["a_0_", "a_0"]
 
 
 def test_sizes_that_must_be_equal_become_one_symbol():
-    model = SizedModel.open(UNNAMED, {"b": ((2, 8), 3)}).unified()
+    model = opened(UNNAMED, {"b": ((2, 8), 3)}).unified()
     assert model.symbols == [Symbol("a_0", 2, 8)]
     assert not any(node.conditions() for node in model.function.nodes)
 
 
 def test_unifying_is_transitive_and_keeps_the_models_own_name():
     graph = "m (float[?] a, float[?] b, float[n] c) => (float[] y) { s = Add(a, b) y = Mul(s, c) }"
-    model = SizedModel.open(parse(graph), {"a": [(1, 8)], "b": [(4, 16)]}).unified()
+    model = opened(parse(graph), {"a": [(1, 8)], "b": [(4, 16)]}).unified()
     assert model.symbols == [Symbol("n", 4, 8)]
 
 
 def test_sizes_that_need_not_be_equal_stay_apart():
     graph = "m (float[?, 3] a, float[?, 3] b) => (float[] y) { y = Concat<axis = 0>(a, b) }"
-    assert len(SizedModel.open(parse(graph)).unified().symbols) == 2
+    assert len(opened(parse(graph)).unified().symbols) == 2
 
 
 def test_a_size_that_a_weight_decides_is_deduced():
     model = parse("m (float[?, ?] a) => (float[] y) { y = MatMul(a, w) }", w=normal(5, 2))
-    assert shapes_of(SizedModel.open(model).deduced()) == {"a": "[a_0, 5]"}
+    assert shapes_of(opened(model).deduced()) == {"a": "[a_0, 5]"}
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from glowpy import UsageError
 from glowpy.bundle import bundle_name
 from glowpy.bundle.reserved import names_in_main
 from glowpy.bundle.template import read_template
-from glowpy.c_text import legalised
+from glowpy.support.c_text import legalised
 from tests.c_programs import CC, STRICT, Main, build_program, execute, needs
 
 HOSTILE = [

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import glowpy
-from glowpy.files import write_file
+from glowpy.support.files import write_file
 from tests.c_programs import execute
 from tests.sample_models import FASHION, contents_of, scaling
 

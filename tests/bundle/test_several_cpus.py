@@ -10,14 +10,15 @@ import pytest
 import glowpy
 from glowpy import ops
 from glowpy.backend import BuildOptions
-from glowpy.backends.cpu.entry import bundle_module
+from glowpy.backends.cpu.program.entry import BundleWriter
 from glowpy.bundle import read_bundle
+from glowpy.compiler.compiler import Compiler
 from glowpy.errors import RunError, Status
 from glowpy.graph import Symbol
 from glowpy.ir import Region, new_region
 from glowpy.ops.control import cond
 from glowpy.ops.linalg import MatMul
-from glowpy.runtime import Compiled, Compiler
+from glowpy.runtime import Compiled, Memory
 from tests.c_programs import Main, execute, needs
 from tests.compiling import CPUS, Runner, assert_close, function_of
 from tests.cpu.test_low_precision import any_codes
@@ -45,10 +46,14 @@ def traced(machine, log):
 
 
 def cpus_whose_kernels_ran(run, log):
-    module, _ = bundle_module(run.program, run.weights, run.backend.targets, run.backend.options)
+    writer = BundleWriter(run.program, run.weights, run.backend.targets, run.backend.options)
+    writer.write(lambda unit: None)
     names = set(re.findall(r"IN: (\S+)", log.read_text()))
-    targets = (f.attributes.target for f in module.functions if f.name in names)
-    return {target.cpu for target in targets if target}
+    return {
+        target.cpu
+        for target, calls in writer.levels.items()
+        if any(call.callee.function.name in names for call in calls)
+    }
 
 
 @emulated
@@ -183,7 +188,9 @@ def test_every_level_reports_the_same_steps():
     for cpu in LEVELS:
         reports.append(steps := [])
         held = Compiled.from_bundle(replace(bundle, code=as_if_on(cpu, bundle.code)))
-        held.advance({"x0": normal(5, 24)}, lambda _, step, steps=steps: steps.append(step))
+        held.execute(
+            Memory(), {"x0": normal(5, 24)}, lambda _, step, steps=steps: steps.append(step)
+        )
     assert len(steps) > 2 and reports == [list(range(len(steps)))] * 3
 
 

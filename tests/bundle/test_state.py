@@ -9,8 +9,7 @@ from click.testing import CliRunner
 import glowpy
 from glowpy.backend import BuildOptions
 from glowpy.cli import commands
-from glowpy.runtime import Compiler
-from glowpy.runtime.entries import executable_for
+from glowpy.compiler.compiler import Compiler
 from tests.bundle.test_entries import ADDING, ONES
 from tests.c_programs import Main, build_program, execute
 from tests.sample_models import parse
@@ -20,7 +19,7 @@ from tests.sample_models import parse
 def test_state_starts_from_its_initial_value(tmp_path, embed_weights):
     compiler = Compiler("cpu", BuildOptions("m", embed_weights=embed_weights))
     function = glowpy.load(ADDING, state={"next": "w"}).main
-    compiled = executable_for(compiler.compile(function, {}, {"w": np.float32([1, 2, 3, 4])}))
+    compiled = compiler.compile(function, {}, {"w": np.float32([1, 2, 3, 4])})
     compiled.save(tmp_path / "b")
     for executable in compiled, glowpy.load_bundle(tmp_path / "b"):
         assert [executable.run({"x": ONES})["next"][3] for _ in range(2)] == [5, 6]

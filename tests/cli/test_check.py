@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from glowpy.backends.interpreter import InterpreterBackend
-from glowpy.cli.check import relative_error
+from glowpy.cli.commands.check import relative_error
 from glowpy.graph import Function
 from glowpy.passes import Fused, rebuild
 from tests.sample_models import FASHION, saved

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import glowpy
-from glowpy.cli.glow_flags import GlowFlags
-from glowpy.cli.model_compiler import translate
+from glowpy.cli.glow.flags import GlowFlags
+from glowpy.cli.glow.model_compiler import translate
 from tests.c_programs import CC, STRICT, execute
 from tests.sample_models import FASHION, contents_of, normal, saved
 

@@ -6,7 +6,7 @@ import pytest
 from glowpy import ops
 from glowpy.backends.cpu.kernels.chains import Chain
 from glowpy.backends.cpu.kernels.winograd import Winograd
-from glowpy.backends.cpu.target_names import resolve_target
+from glowpy.backends.cpu.targets.names import resolve_target
 from glowpy.graph import Symbol
 from glowpy.graph.types import BFLOAT16
 from glowpy.ops.linalg import MatMul

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from glowpy import ops
-from glowpy.backends.cpu.host import host_features
 from glowpy.backends.cpu.kernels import products
 from glowpy.backends.cpu.kernels.packing import Packing
-from glowpy.backends.cpu.target_names import resolve_target
+from glowpy.backends.cpu.targets.host import host_features
+from glowpy.backends.cpu.targets.names import resolve_target
 from glowpy.graph.types import BFLOAT16
 from glowpy.ops.linalg import MatMul
 from glowpy.ops.windows import Convolution, Window

@@ -6,7 +6,6 @@ from functools import cache
 import numpy as np
 import pytest
 
-from glowpy.backends.cpu import toolchain
 from glowpy.backends.cpu.codegen import maths
 from glowpy.graph.types import FLOAT32, FLOAT64
 from tests.cpu.vector_loops import (
@@ -17,6 +16,7 @@ from tests.cpu.vector_loops import (
     SSE2,
     SSE4,
     Loop,
+    assembly_of,
     compile_loops,
     for_each,
     module_of,
@@ -182,7 +182,7 @@ def test_a_call_to_a_library_would_be_noticed():
 
 @pytest.mark.parametrize(("name", "limit"), [("exp", 12), ("tanh", 16), ("erf", 17)])
 def test_what_softmax_and_gelu_run_on_is_short_and_straight(name, limit):
-    assembly = toolchain.emit_assembly(module_of([loop_of(name, FLOAT32, 16)], AVX512), AVX512)
+    assembly = assembly_of(module_of([loop_of(name, FLOAT32, 16)], AVX512), AVX512)
     mnemonics = [line.split()[0] for line in assembly.splitlines() if line.startswith("\t")]
     moves = "vmov", "vbroadcast", "vpbroadcast", "vzeroupper"
     assert sum(m.startswith("v") and not m.startswith(moves) for m in mnemonics) <= limit

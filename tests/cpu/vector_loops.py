@@ -9,11 +9,12 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from glowpy.backends.cpu import toolchain
+from glowpy.backends.cpu.codegen import toolchain
 from glowpy.backends.cpu.codegen.emitter import I32, I64, POINTER, Emitter, Span, new_function
 from glowpy.backends.cpu.codegen.memory import Pointer
-from glowpy.backends.cpu.host import host_features
-from glowpy.backends.cpu.target_names import resolve_target
+from glowpy.backends.cpu.runtime.loading import LoadedObject
+from glowpy.backends.cpu.targets.host import host_features
+from glowpy.backends.cpu.targets.names import resolve_target
 from glowpy.errors import RunError, Status
 
 HOST = resolve_target()
@@ -56,6 +57,10 @@ class Loop:
         e.builder.ret(I32(0))
 
 
+def assembly_of(module, target):
+    return toolchain.Job([toolchain.Unit.of(module)], target).assembly()
+
+
 def module_of(loops, target):
     module = toolchain.new_module("loops", target)
     for number, loop in enumerate(loops):
@@ -72,7 +77,7 @@ def compile_loops(loops, target):
     contents = object_of(loops, target)
     assert not contents.startswith(b"\x7fELF") or undefined_symbols(contents) == []
     names = [f"loop{number}" for number in range(len(loops))]
-    loaded = toolchain.LoadedObject(contents, names)
+    loaded = LoadedObject(contents, names)
 
     def runner(loop, name):
         def run(*operands):

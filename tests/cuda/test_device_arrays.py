@@ -10,7 +10,7 @@ from glowpy import ops
 from glowpy.backend import BuildOptions
 from glowpy.backends.cuda import CudaBackend
 from glowpy.backends.cuda.runtime.driver import LEGACY_STREAM
-from glowpy.dlpack import DeviceArray
+from glowpy.device.dlpack import DeviceArray
 from glowpy.graph import Module
 from glowpy.graph.types import BFLOAT16
 from tests.c_programs import needs
@@ -84,7 +84,7 @@ def test_an_array_on_another_device_is_refused():
 def test_pytorch_reads_our_capsule(monkeypatch):
     """With no GPU, the host's memory stands in for the device's."""
     torch = pytest.importorskip("torch")
-    monkeypatch.setattr("glowpy.dlpack._CUDA", 1)
+    monkeypatch.setattr("glowpy.device.dlpack._CUDA", 1)
     host = np.arange(6).reshape(2, 3).astype(BFLOAT16)
     tensor = torch.from_dlpack(DeviceArray(host.ctypes.data, host.shape, host.dtype, 0, host))
     assert (tensor.dtype, tensor.data_ptr()) == (torch.bfloat16, host.ctypes.data)

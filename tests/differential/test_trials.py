@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from glowpy.backends.cpu.engine import NativeEngine
+from glowpy.backends.cpu.runtime.engine import NativeEngine
 from tests.c_programs import execute
 from tests.differential.trials import KINDS, Trial
 from tools.differential import read_log

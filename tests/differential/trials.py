@@ -11,13 +11,13 @@ import pytest
 
 import glowpy
 from glowpy.backends import cpu as cpu_backend
-from glowpy.backends.cpu import selection
 from glowpy.backends.cpu.kernels import products, winograd
-from glowpy.backends.cpu.target_names import resolve_target
-from glowpy.banding.limit import MemoryLimitError, arena_bytes
+from glowpy.backends.cpu.passes import selection
+from glowpy.backends.cpu.targets.names import resolve_target
+from glowpy.compiler.strip_mining.limit import MemoryLimitError, arena_bytes
 from glowpy.errors import Status
-from glowpy.frontend import sizes_of
 from glowpy.graph import Module
+from glowpy.graph.arrays import sizes_of
 from glowpy.ir import Call
 from glowpy.quantize import Numerics
 from tests.compiling import CPUS, Runner

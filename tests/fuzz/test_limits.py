@@ -7,9 +7,9 @@ import pytest
 from onnx import helper, numpy_helper
 
 import glowpy
-from glowpy import limits
 from glowpy.graph import Symbol, dims
-from glowpy.limits import LimitError
+from glowpy.support import limits
+from glowpy.support.limits import LimitError
 from tests.caffe2.nets import op, save
 from tests.onnx_loader.models import parse
 from tests.sample_models import ROOT

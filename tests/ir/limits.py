@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from glowpy.banding.limit import MemoryLimitError, arena_bytes
+from glowpy.compiler.strip_mining.limit import MemoryLimitError, arena_bytes
 from glowpy.graph import Constant
 from glowpy.ir import Repeat
 from tests.compiling import plan

@@ -7,14 +7,14 @@ import pytest
 
 import glowpy
 from glowpy import ops
-from glowpy.banding.limit import arena_bytes
-from glowpy.banding.loops import in_bands, longest_run
+from glowpy.compiler.strip_mining.limit import arena_bytes
+from glowpy.compiler.strip_mining.loops import in_bands, longest_run
 from glowpy.graph import Constant, dims
-from glowpy.ops.convolution import Conv
-from glowpy.ops.pooling import AveragePool, MaxPool
-from glowpy.ops.quantization import Dequantize, Quantize
-from glowpy.ops.tiling import repeat
-from glowpy.ops.transposed_convolution import ConvTranspose
+from glowpy.ops.arrays.tiling import repeat
+from glowpy.ops.layers.convolution import Conv
+from glowpy.ops.layers.pooling import AveragePool, MaxPool
+from glowpy.ops.layers.quantization import Dequantize, Quantize
+from glowpy.ops.layers.transposed_convolution import ConvTranspose
 from glowpy.ops.windows import Window
 from glowpy.passes import Fused, fuse
 from glowpy.passes.fusion import FusionRules

@@ -10,15 +10,15 @@ from click.testing import CliRunner
 
 import glowpy
 from glowpy import ops
-from glowpy.banding.limit import arena_bytes
-from glowpy.byte_counts import byte_count
 from glowpy.cli import commands
+from glowpy.compiler.strip_mining.limit import arena_bytes
 from glowpy.ir import Call, Copy, Region
+from glowpy.ops.arrays.tiling import repeat
 from glowpy.ops.control import cond, loop
-from glowpy.ops.convolution import Conv
-from glowpy.ops.pooling import MaxPool
-from glowpy.ops.tiling import repeat
+from glowpy.ops.layers.convolution import Conv
+from glowpy.ops.layers.pooling import MaxPool
 from glowpy.ops.windows import Window
+from glowpy.support.byte_counts import byte_count
 from tests.c_programs import needs
 from tests.compiling import (
     Runner,

@@ -6,7 +6,7 @@ import signal
 import sys
 from pathlib import Path
 
-from glowpy.cli.train import train
+from glowpy.cli.commands.train import train
 
 CHANGES = ("os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.truncate")
 

@@ -13,7 +13,7 @@ import onnxruntime
 import pytest
 from PIL import Image
 
-from glowpy.cli import predict
+from glowpy.cli.commands import predict
 from glowpy.cli.flags import ModelFlags
 from glowpy.data import Batch, Place
 from glowpy.jobs.parcel import Parcel, model_files

@@ -16,11 +16,11 @@ from glowpy.graph.types import (
 )
 from glowpy.loaders.onnx.export.registry import find_writer
 from glowpy.ops import Window, control
+from glowpy.ops.arrays.storage import bit_width
 from glowpy.ops.elementwise import Elementwise, Map
 from glowpy.ops.indexing import ArgSort, Scatter
 from glowpy.ops.linalg import MatMul
 from glowpy.ops.reductions import reduce
-from glowpy.ops.storage import bit_width
 from glowpy.ops.views import ViewOp
 from glowpy.ops.windows import Convolution, WindowReduce
 from tests.compiling import bounded, function_of, random_arrays

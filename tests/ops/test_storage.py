@@ -7,7 +7,7 @@ import pytest
 from glowpy import ops
 from glowpy.errors import ShapeError
 from glowpy.graph.types import SMALL_FLOATS, SMALL_INTEGERS, STORAGE_TYPES
-from glowpy.ops.storage import POWER_OF_TWO, bit_width, convert
+from glowpy.ops.arrays.storage import POWER_OF_TWO, bit_width, convert
 from tests.ops.evaluating import evaluate
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

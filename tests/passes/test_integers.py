@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from glowpy import ops
+from glowpy.compiler.pipeline import LOWERED
 from glowpy.graph import Constant
 from glowpy.graph.types import BYTES
 from glowpy.ir import Call, Region
@@ -14,7 +15,6 @@ from glowpy.ops.linalg import MatMul
 from glowpy.ops.windows import Convolution, Window
 from glowpy.passes import rewrite
 from glowpy.passes.integers.products import LONGEST_SUM, widen_product
-from glowpy.pipeline import LOWERED
 from tests.compiling import Runner, assert_close, bounded, function_of, plan, random_arrays
 from tests.onnx_loader.models import assert_runs_agree, convert, floats, node_model, parse
 from tests.targets.machines import on_each

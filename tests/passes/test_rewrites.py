@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from glowpy import ops
+from glowpy.compiler.pipeline import LOWERED
 from glowpy.graph import Function
 from glowpy.ops import Conv, Window
-from glowpy.pipeline import LOWERED
 from tests.compiling import assert_close, function_of, plan, random_arrays
 
 SAME = Window.of((3, 3), pads=[(1, 1)] * 2)

@@ -6,6 +6,7 @@ import glowpy
 from glowpy import ops
 from glowpy.frontend import SizedModel
 from glowpy.graph.verify import verify_function
+from glowpy.options import ModelOptions
 from glowpy.quantize import Numerics
 from tests.sample_models import normal, parse
 
@@ -58,7 +59,7 @@ def run(model, x, **options):
 
 def narrowed(model, batch=2, **options):
     """The verified function, and the last summary."""
-    original = SizedModel.open(model, named_sizes={"batch": batch}).function
+    original = SizedModel.open(model, ModelOptions(dims={"batch": batch})).function
     function, summaries = Numerics(**options).summarised(original)
     verify_function(function)
     return function, summaries[-1]

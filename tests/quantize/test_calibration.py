@@ -10,8 +10,8 @@ from onnx import helper
 
 import glowpy
 from glowpy import Profile, ops
+from glowpy.calibration.statistics import Distribution
 from glowpy.quantize.schemas import Range
-from glowpy.quantize.statistics import Distribution
 from tests.quantize.networks import calibrated, error, module_of, residual, run
 from tests.sample_models import normal, parse, saved
 

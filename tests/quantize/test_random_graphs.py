@@ -5,8 +5,10 @@ import os
 import numpy as np
 import pytest
 
-from glowpy.frontend import SizedModel, sizes_of
+from glowpy.frontend import SizedModel
+from glowpy.graph.arrays import sizes_of
 from glowpy.graph.verify import verify_function
+from glowpy.options import ModelOptions
 from glowpy.quantize import Numerics
 from tests.differential.graphs import BOUNDS, RandomGraph
 from tests.quantize.networks import calibrated
@@ -20,7 +22,7 @@ def test_the_narrow_graph_is_close_to_the_float_one(seed, is_bounded):
     graph = RandomGraph([seed, is_bounded], is_bounded)
     model, inputs = graph.model(), graph.random_inputs()
     profile = calibrated(model, [inputs])
-    original = SizedModel.open(model, named_sizes=BOUNDS if is_bounded else None).function
+    original = SizedModel.open(model, ModelOptions(dims=BOUNDS if is_bounded else None)).function
     sizes = sizes_of({x.name: x.type for x in original.inputs}, list(inputs.values()))
     for numerics in Numerics(profile=profile), Numerics(precision="float16"):
         function = numerics.apply(original)

@@ -5,7 +5,7 @@ import pytest
 
 import glowpy
 from glowpy.backends.cpu.kernels.winograd import Winograd
-from glowpy.frontend import sizes_of
+from glowpy.graph.arrays import sizes_of
 from glowpy.ir import Call
 from tests.compiling import CPUS, Runner, assert_close
 from tests.differential.oracles import oracle

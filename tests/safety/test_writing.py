@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import glowpy
-from glowpy.files import write_file, write_files
+from glowpy.support.files import write_file, write_files
 from tests.c_programs import execute
 from tests.sample_models import FASHION, contents_of, scaling
 

@@ -2,13 +2,12 @@
 
 import pytest
 
-from glowpy.backends.cpu import toolchain
-from glowpy.backends.cpu.architectures import ARCHITECTURES
-from glowpy.backends.cpu.target_names import resolve_target
+from glowpy.backends.cpu.targets.architectures import ARCHITECTURES
+from glowpy.backends.cpu.targets.names import resolve_target
 from glowpy.errors import UsageError
 from glowpy.graph.types import FLOAT32
 from tests.c_programs import execute, needs
-from tests.cpu.vector_loops import Loop, module_of, object_of
+from tests.cpu.vector_loops import Loop, assembly_of, module_of, object_of
 
 MULTIPLY_ADD = [Loop(lambda x: x.fma(x, 1), (FLOAT32,), FLOAT32, 4)]
 
@@ -149,5 +148,5 @@ def test_the_format_and_the_float_abi_follow_the_triple(tmp_path, triple, cpu, p
 @pytest.mark.parametrize(("cpu", "is_used"), [("cortex-m4", False), ("cortex-m4+fp", True)])
 def test_the_soft_abi_leaves_the_fpu_alone_unless_asked(cpu, is_used):
     target = resolve_target("arm-none-eabi", cpu)
-    assembly = toolchain.emit_assembly(module_of(MULTIPLY_ADD, target), target)
+    assembly = assembly_of(module_of(MULTIPLY_ADD, target), target)
     assert (".f32" in assembly, "__aeabi_fmul" in assembly) == (is_used, not is_used)

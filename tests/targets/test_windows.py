@@ -5,9 +5,10 @@ from types import SimpleNamespace
 import numpy as np
 from llvmlite import ir
 
-from glowpy.backends.cpu import toolchain
+from glowpy.backends.cpu.codegen import toolchain
 from glowpy.backends.cpu.codegen.emitter import I32, POINTER, Emitter, new_function
-from glowpy.backends.cpu.target_names import resolve_target
+from glowpy.backends.cpu.targets.names import resolve_target
+from tests.cpu.vector_loops import assembly_of
 from tests.targets.machines import Engine, on_each
 
 WORDS = 20_000
@@ -27,7 +28,7 @@ def test_a_large_frame_needs_no_library(machine):
     for i in e.loop(0, WORDS):
         e.write(e.read(I32, frame, 4 * i), reversed, 4 * (WORDS - 1 - i))
     e.builder.ret(I32(0))
-    assert "chkstk" in toolchain.emit_assembly(module, target).partition("model_parallel:")[2]
+    assert "chkstk" in assembly_of(module, target).partition("model_parallel:")[2]
 
     code = SimpleNamespace(files={".o": toolchain.emit_object(module, target)})
     numbers, result = np.arange(WORDS, dtype=np.int32), np.zeros(WORDS, np.int32)

@@ -8,11 +8,11 @@ from glowpy.graph import Function, Placeholder, Primitive, dims
 from glowpy.graph.backward import backpropagate
 from glowpy.graph.function import numbered
 from glowpy.ops import elementwise
+from glowpy.ops.arrays.shaping import expect
 from glowpy.ops.control import Loop, cond, loop
-from glowpy.ops.control_gradients import or_zeros
+from glowpy.ops.gradients.control import or_zeros
 from glowpy.ops.indexing import Scatter
-from glowpy.ops.normalization import Standardize
-from glowpy.ops.shaping import expect
+from glowpy.ops.layers.normalization import Standardize
 from glowpy.ops.windows import Convolution, Window, WindowReduce
 from glowpy.train.batch_statistics import BatchStandardize
 from glowpy.train.differentiation import without_repeated_loops

@@ -10,12 +10,13 @@ import onnx.printer
 from google.protobuf import json_format, text_format
 
 from glowpy.backend import BuildOptions
+from glowpy.compiler.compiler import Compiler
 from glowpy.frontend import SizedModel
 from glowpy.graph import Symbol
 from glowpy.graph.text import function_text
 from glowpy.loaders.caffe2.converters import CONVERTERS
 from glowpy.loaders.caffe2.schema import NetDef
-from glowpy.runtime import Compiler
+from glowpy.options import ModelOptions
 from tests.caffe2.nets import arrays_in, described, unpack_cases
 from tools.fuzz import seeds
 from tools.fuzz.mutations import LARGE, SMALL, mutate_bytes, mutate_message, mutate_text
@@ -53,7 +54,7 @@ def onnx_text(rng: Random, folder: Path) -> str:
 def _compile_onnx(rng: Random, folder: Path, data: bytes) -> str:
     (folder / seeds.EXTERNAL_FILE).write_bytes(seeds.EXTERNAL_BYTES)
     (folder / "model.onnx").write_bytes(data)
-    return _compile(rng, folder, SizedModel.open(folder / "model.onnx"))
+    return _compile(rng, folder, SizedModel.open(folder / "model.onnx", ModelOptions()))
 
 
 @cache
@@ -94,8 +95,10 @@ def caffe2(rng: Random, folder: Path) -> str:
     for name, data in zip(_CAFFE2_FILES, nets, strict=True):
         (folder / name).write_bytes(data)
     if rng.random() < 0.1:
-        return _compile(rng, folder, SizedModel.open(folder))
-    return _compile(rng, folder, SizedModel.open(folder, shapes, dtypes=inputs["dtypes"]))
+        return _compile(rng, folder, SizedModel.open(folder, ModelOptions()))
+    return _compile(
+        rng, folder, SizedModel.open(folder, ModelOptions(shapes=shapes, dtypes=inputs["dtypes"]))
+    )
 
 
 def _compile(rng: Random, folder: Path, model: SizedModel) -> str:

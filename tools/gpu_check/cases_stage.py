@@ -4,7 +4,7 @@ import traceback
 from concurrent.futures import as_completed
 from typing import Any
 
-from glowpy.banding.limit import MemoryLimitError, arena_bytes
+from glowpy.compiler.strip_mining.limit import MemoryLimitError, arena_bytes
 from tests.compiling import Runner
 from tests.differential.trials import Trial
 from tools import conformance

@@ -20,11 +20,11 @@ from glowpy.backends.cuda.plan import RESERVED_BYTES, Launch
 from glowpy.backends.cuda.runtime.driver import LEGACY_STREAM, Device
 from glowpy.backends.cuda.runtime.kernels import Call, Graph, Kernels, compile_for
 from glowpy.backends.cuda.source import device_code, kernel_modules
+from glowpy.compiler.pipeline import compile_function
 from glowpy.graph import Array, DType, Function, TensorType
 from glowpy.graph.types import FLOATS, UINT8
 from glowpy.ir import Buffer, Region
 from glowpy.ir import Call as Step
-from glowpy.pipeline import compile_function
 from tools.gpu_check.products import sources
 from tools.gpu_check.stage import Stage
 from tools.gpu_check.timing import device_microseconds

@@ -19,7 +19,7 @@ from glowpy.backends.cpu.codegen.formats import bits_type
 from glowpy.backends.cpu.codegen.index import Index, least
 from glowpy.backends.cpu.codegen.memory import Pointer
 from glowpy.backends.cpu.codegen.vector import Vector, scalar_type
-from glowpy.backends.cpu.target import Target
+from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import DType
 from glowpy.graph.types import BFLOAT16, FLOAT32, INT8, INT32, UINT8
 from glowpy.ops.linalg import has_wide_sums

@@ -18,7 +18,7 @@ from glowpy.backends.cpu.codegen.index import (
     negated,
     raw,
 )
-from glowpy.backends.cpu.target import Target
+from glowpy.backends.cpu.targets.target import Target
 from glowpy.errors import Status
 
 POINTER = ir.PointerType()

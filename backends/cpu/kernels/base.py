@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields
 
 from glowpy.backends.cpu.codegen.elementwise import code_size
 from glowpy.backends.cpu.kernels.function import KernelEmitter
-from glowpy.backends.cpu.target import Target
+from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Dim, dims
 from glowpy.graph.text import function_text
 from glowpy.ir import Kernel

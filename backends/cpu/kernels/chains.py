@@ -16,7 +16,7 @@ from glowpy.backends.cpu.kernels.function import KernelEmitter
 from glowpy.backends.cpu.kernels.products import Product
 from glowpy.backends.cpu.kernels.tensor import Tensor
 from glowpy.backends.cpu.kernels.tiles import CACHE_LINE
-from glowpy.backends.cpu.target import Target
+from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Dim, Shape, Symbol, TensorType, dims
 from glowpy.ir.program import aligned
 from glowpy.ops.views import Layout

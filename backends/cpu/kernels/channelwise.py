@@ -34,7 +34,7 @@ from glowpy.backends.cpu.kernels.base import (
     lanes_for,
 )
 from glowpy.backends.cpu.kernels.function import KernelEmitter
-from glowpy.backends.cpu.target import Target
+from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Node, dims
 from glowpy.graph.types import BYTES
 from glowpy.ops.reductions import identity_of

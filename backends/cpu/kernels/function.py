@@ -30,10 +30,10 @@ from glowpy.backends.cpu.codegen.emitter import (
 from glowpy.backends.cpu.codegen.formats import rounded
 from glowpy.backends.cpu.codegen.index import Index, Int, greatest, least, unravel
 from glowpy.backends.cpu.codegen.memory import Pointer
+from glowpy.backends.cpu.codegen.toolchain import use_features
 from glowpy.backends.cpu.codegen.vector import Vector
 from glowpy.backends.cpu.kernels.tensor import Tensor
-from glowpy.backends.cpu.target import Target
-from glowpy.backends.cpu.toolchain import use_features
+from glowpy.backends.cpu.targets.target import Target
 from glowpy.errors import Status
 from glowpy.graph import DType, Placeholder, Symbol, Value, dims
 from glowpy.graph.types import BYTES
@@ -54,8 +54,12 @@ class KernelEmitter(Emitter):
         slots: Mapping[Symbol, Buffer],
         local_symbols: Sequence[Symbol] = (),
         index_count: int = 0,
+        is_shared: bool = False,
     ) -> None:
-        """The first indices are the values of `local_symbols`, which have no slot."""
+        """The first indices are the values of `local_symbols`, which have no slot.
+
+        Unless it `is_shared` between threads, a call does all of the work.
+        """
         index = index_type(target)
         parameters = [POINTER] * len(operands) + [index] * (len(local_symbols) + index_count)
         unique = f"{name}.{len(module.globals)}"
@@ -64,8 +68,8 @@ class KernelEmitter(Emitter):
         super().__init__(function, target)
         self._name, self._slots = name, slots
         self._mutable, slot, slot_count, scratch, *rest = function.args
-        self._slot: Index = self.integer(slot)
-        self._slot_count: Index = self.integer(slot_count)
+        self._slot: Index = self.integer(slot) if is_shared else 0
+        self._slot_count: Index = self.integer(slot_count) if is_shared else 1
         self.scratch = Pointer(self, scratch, np.dtype(np.uint8))
         indices = [self.integer(argument) for argument in rest[len(operands) :]]
         self._local_sizes: dict[Symbol, Index] = dict(zip(local_symbols, indices, strict=False))
@@ -98,7 +102,6 @@ class KernelEmitter(Emitter):
         inner = KernelEmitter(
             self.module, self.target, self._name, operands, self._slots, list(sizes), len(passed)
         )
-        inner._slot, inner._slot_count = 0, 1
         received = iter(inner._indices)
         emit(inner, *(next(received) if isinstance(index, Int) else index for index in indices))
         inner.succeed()

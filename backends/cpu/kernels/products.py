@@ -38,10 +38,10 @@ from glowpy.backends.cpu.kernels.function import KernelEmitter
 from glowpy.backends.cpu.kernels.packing import Packing
 from glowpy.backends.cpu.kernels.tensor import Tensor
 from glowpy.backends.cpu.kernels.tiles import Prefetch, RegisterTile, Tile, choose_tile
-from glowpy.backends.cpu.target import Target
+from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Dim, Node, Op, Value, dims
 from glowpy.ir.program import aligned
-from glowpy.ops.shaping import broadcast_to
+from glowpy.ops.arrays.shaping import broadcast_to
 from glowpy.ops.views import Layout
 from glowpy.ops.windows import Convolution, Window, product_depth
 from glowpy.passes import Fused

@@ -18,7 +18,7 @@ from glowpy.backends.cpu.codegen.index import Index, all_of, equals, negated
 from glowpy.backends.cpu.codegen.memory import Pointer
 from glowpy.backends.cpu.codegen.vector import Accumulator, Vector
 from glowpy.backends.cpu.kernels.base import lanes_for
-from glowpy.backends.cpu.target import Target
+from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Dim, DType, Symbol, dims
 
 CACHE_LINE = 64

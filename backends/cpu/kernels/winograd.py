@@ -43,12 +43,12 @@ from glowpy.backends.cpu.kernels.tiles import (
     choose_tile,
     with_cold_weights,
 )
-from glowpy.backends.cpu.target import Target
+from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Array, Constant, Function, Value, dims
 from glowpy.graph.types import FLOAT32
 from glowpy.ir.program import aligned
+from glowpy.ops.arrays.shaping import broadcast_to
 from glowpy.ops.linalg import MatMul
-from glowpy.ops.shaping import broadcast_to
 from glowpy.ops.views import Layout
 from glowpy.ops.windows import Convolution
 from glowpy.passes import Fused

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from glowpy.backends.cuda.runtime.toolchain import Toolchain
 from glowpy.errors import UsageError
-from glowpy.files import write_file
+from glowpy.support.files import write_file
 
 _FORMAT = b"glowpy kernels 1"
 _MOST_BYTES = 512 << 20

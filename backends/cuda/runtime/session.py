@@ -14,7 +14,7 @@ import numpy as np
 from glowpy.backends.cuda.plan import OUTCOME_BYTES, RESERVED_BYTES
 from glowpy.backends.cuda.runtime.driver import LEGACY_STREAM, Device, Resource
 from glowpy.device import Session, Span
-from glowpy.dlpack import DeviceArray
+from glowpy.device.dlpack import DeviceArray
 from glowpy.errors import RunError, Status
 from glowpy.graph import Array, DType
 from glowpy.ir import ALIGNMENT

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from glowpy.graph import Composite, DType, Function, Value
 from glowpy.graph.types import UINT8
-from glowpy.ops.quantization import Dequantize, Quantize, Recode
+from glowpy.ops.layers.quantization import Dequantize, Quantize, Recode
 from glowpy.passes import lowering
 from glowpy.passes.integers import moves, products
 from glowpy.passes.integers.scales import divide_early

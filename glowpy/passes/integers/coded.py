@@ -8,7 +8,7 @@ from typing import Any
 
 from glowpy.graph import Value
 from glowpy.graph.types import BYTES
-from glowpy.ops.quantization import Dequantize
+from glowpy.ops.layers.quantization import Dequantize
 from glowpy.passes.constants import compact, uniform_value
 
 

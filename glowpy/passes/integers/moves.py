@@ -8,7 +8,7 @@ from glowpy.graph.types import BYTES, FLOAT32, INT32, extremes
 from glowpy.ops.axes import replaced
 from glowpy.ops.indexing import Gather
 from glowpy.ops.joining import Concat
-from glowpy.ops.quantization import Dequantize, Quantize, Recode, centred
+from glowpy.ops.layers.quantization import Dequantize, Quantize, Recode, centred
 from glowpy.ops.reductions import Reduce
 from glowpy.ops.views import Broadcast, Reshape, Transpose, ViewOp
 from glowpy.ops.windows import Convolution, WindowReduce

@@ -12,9 +12,9 @@ from dataclasses import replace
 from glowpy import ops
 from glowpy.graph import Constant, Value, dims
 from glowpy.graph.types import INT8, INT32
+from glowpy.ops.layers.quantization import Dequantize, Recode
 from glowpy.ops.linalg import MatMul, has_wide_sums
 from glowpy.ops.precision import widen
-from glowpy.ops.quantization import Dequantize, Recode
 from glowpy.ops.windows import Convolution
 from glowpy.passes.constants import compact, compact_array, uniform_value
 from glowpy.passes.integers.coded import Coded, coded

@@ -6,7 +6,7 @@ from glowpy import ops
 from glowpy.graph import Constant, Value
 from glowpy.graph.types import FLOAT32
 from glowpy.ops.elementwise import Map
-from glowpy.ops.quantization import Dequantize, Quantize
+from glowpy.ops.layers.quantization import Dequantize, Quantize
 from glowpy.ops.views import ViewOp
 from glowpy.passes.constants import compact_array, uniform_value
 from glowpy.passes.integers.coded import coded

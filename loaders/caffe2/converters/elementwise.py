@@ -6,10 +6,10 @@ from collections.abc import Callable
 from glowpy import ops
 from glowpy.graph import Value, require
 from glowpy.graph.types import FLOAT32, INTEGERS
+from glowpy.loader.shapes import as_matrix
 from glowpy.loaders.caffe2.call import Call
 from glowpy.loaders.caffe2.converters.registry import Halves, Indices, Truths, converter
-from glowpy.loading.shapes import as_matrix
-from glowpy.ops.shaping import expect
+from glowpy.ops.arrays.shaping import expect
 
 _Binary = Callable[[Value, Value], Value]
 

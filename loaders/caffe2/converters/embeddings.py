@@ -10,9 +10,9 @@ from glowpy.graph.types import FLOAT16, FLOAT32, INT64
 from glowpy.loaders.caffe2.call import Call
 from glowpy.loaders.caffe2.converters.registry import Counts, Indices, Weights, converter
 from glowpy.loaders.caffe2.converters.segments import segment_sums
+from glowpy.ops.arrays.shaping import expect
+from glowpy.ops.arrays.tiling import along
 from glowpy.ops.precision import widen
-from glowpy.ops.shaping import expect
-from glowpy.ops.tiling import along
 
 
 def _sum_of(rows: Value, lengths: Value, weights: Value | None = None) -> Value:

@@ -9,9 +9,9 @@ from glowpy.graph.types import BOOL, FLOAT32, INT32, INT64
 from glowpy.loaders.caffe2.call import Call
 from glowpy.loaders.caffe2.converters.registry import Counts, Indices, Weights, converter
 from glowpy.loaders.caffe2.converters.segments import segment_of_each, segment_starts
-from glowpy.ops.measured import true_positions
-from glowpy.ops.selection import put_at
-from glowpy.ops.shaping import expect
+from glowpy.ops.arrays.selection import put_at
+from glowpy.ops.arrays.shaping import expect
+from glowpy.ops.dynamic.filtering import true_positions
 
 
 @converter("LengthsToRanges")

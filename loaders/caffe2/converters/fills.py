@@ -10,7 +10,7 @@ from glowpy.graph import Constant, Dim, Value, dims, require
 from glowpy.graph.types import FLOAT16, FLOAT32, FLOATS, INT32, INT64
 from glowpy.loaders.caffe2.call import Call
 from glowpy.loaders.caffe2.converters.registry import converter
-from glowpy.ops import random
+from glowpy.ops.arrays import random
 
 
 def given_tensor(op: Call, dtype: DTypeLike) -> Value:

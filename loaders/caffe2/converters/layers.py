@@ -6,15 +6,15 @@ from glowpy import ops
 from glowpy.errors import UnsupportedError
 from glowpy.graph import Constant, Value, dims, require
 from glowpy.graph.types import FLOAT16, FLOAT32
+from glowpy.loader.shapes import as_matrix, scaled_size
 from glowpy.loaders.caffe2.call import Call
 from glowpy.loaders.caffe2.converters.registry import Weights, converter
 from glowpy.loaders.caffe2.converters.windows import channels_first, in_order
-from glowpy.loading.shapes import as_matrix, scaled_size
+from glowpy.ops.arrays.shaping import expect
+from glowpy.ops.arrays.tiling import along
 from glowpy.ops.axes import normalize_axis, replaced
-from glowpy.ops.normalization import moments
-from glowpy.ops.resampling import take_nearest
-from glowpy.ops.shaping import expect
-from glowpy.ops.tiling import along
+from glowpy.ops.layers.normalization import moments
+from glowpy.ops.layers.resampling import take_nearest
 
 
 @converter("FC")

@@ -3,13 +3,13 @@
 from glowpy import ops
 from glowpy.graph import Constant, Dim, Value, dims, require
 from glowpy.graph.types import INT32, INT64, INTEGERS
+from glowpy.loader.shapes import as_matrix, reshape_by, size_vector, split_by_sizes
 from glowpy.loaders.caffe2.call import Blob, Call
 from glowpy.loaders.caffe2.converters.registry import Counts, Indices, converter
-from glowpy.loading.shapes import as_matrix, reshape_by, size_vector, split_by_sizes
+from glowpy.ops.arrays.selection import put_at, take_at, take_constant
+from glowpy.ops.arrays.shaping import expect
 from glowpy.ops.axes import normalize_axis, replaced
-from glowpy.ops.measured import slice_between
-from glowpy.ops.selection import put_at, take_at, take_constant
-from glowpy.ops.shaping import expect
+from glowpy.ops.dynamic.filtering import slice_between
 
 
 @converter("Alias", "Copy", "CopyCPUToMKL", "CopyMKLToCPU", "EnsureCPUOutput", "EnsureDense")

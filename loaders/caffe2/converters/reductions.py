@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from glowpy import ops
 from glowpy.graph import Value, dims, require
+from glowpy.loader.shapes import as_matrix
 from glowpy.loaders.caffe2.call import Call
 from glowpy.loaders.caffe2.converters.registry import Counts, Weights, converter
-from glowpy.loading.shapes import as_matrix
+from glowpy.ops.arrays.shaping import expect
 from glowpy.ops.axes import normalize_axis
-from glowpy.ops.shaping import expect
 
 
 def _reduction(operator: str, reduce: Callable[..., Value]) -> None:

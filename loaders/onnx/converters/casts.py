@@ -9,7 +9,7 @@ from glowpy.graph import DType, Value, require
 from glowpy.graph.types import BOOL
 from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
-from glowpy.ops.storage import Rounding, bit_width, convert
+from glowpy.ops.arrays.storage import Rounding, bit_width, convert
 
 
 @converter("Cast", since=6)

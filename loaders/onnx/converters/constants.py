@@ -6,9 +6,9 @@ from glowpy import ops
 from glowpy.errors import UnsupportedError
 from glowpy.graph import Dim, Value, dims, require
 from glowpy.graph.types import FLOAT32, FLOATS, INT64, arithmetic_type
+from glowpy.loader.shapes import size_vector
 from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
-from glowpy.loading.shapes import size_vector
 
 
 @converter("Constant")

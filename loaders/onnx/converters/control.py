@@ -5,15 +5,16 @@ from collections.abc import Iterable, Sequence
 
 import onnx
 
-from glowpy import limits, ops
+from glowpy import ops
 from glowpy.errors import UnsupportedError, VariesWithInputError
 from glowpy.graph import Dim, Value, require
 from glowpy.graph.dims import UNBOUNDED
 from glowpy.graph.types import BOOL, INT64
 from glowpy.loaders.onnx.call import Call, Item, StructureVariesError, TensorList
 from glowpy.loaders.onnx.converters.registry import converter
-from glowpy.ops.flexible_control import choose, iterate
-from glowpy.ops.shaping import expect
+from glowpy.ops.arrays.shaping import expect
+from glowpy.ops.dynamic.flexible_control import choose, iterate
+from glowpy.support import limits
 
 
 @converter("If")

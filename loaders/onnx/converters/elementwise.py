@@ -10,8 +10,8 @@ from glowpy.graph import Value
 from glowpy.graph.types import FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS
 from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
+from glowpy.ops.arrays.storage import decode
 from glowpy.ops.precision import widen
-from glowpy.ops.storage import decode
 
 
 def _direct(operator: str, function: Callable[..., Value], since: int = 1) -> None:

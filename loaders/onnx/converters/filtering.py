@@ -7,11 +7,11 @@ from glowpy.graph import Constant, Value, dims, require
 from glowpy.graph.types import BOOL, INT64
 from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
-from glowpy.ops import measured
+from glowpy.ops.arrays.selection import take_at
+from glowpy.ops.arrays.shaping import expect
+from glowpy.ops.dynamic import filtering as measured
 from glowpy.ops.indexing import ArgSort
-from glowpy.ops.selection import take_at
-from glowpy.ops.shaping import expect
-from glowpy.ops.suppression import suppress
+from glowpy.ops.layers.suppression import suppress
 
 
 @converter("NonZero")

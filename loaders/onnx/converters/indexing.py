@@ -7,11 +7,11 @@ from glowpy.graph import Shape, Value, dims, require
 from glowpy.graph.types import FLOATS, INT64
 from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
+from glowpy.ops.arrays.selection import along_axis, put_at, take_at, take_constant
+from glowpy.ops.arrays.shaping import expect
+from glowpy.ops.arrays.tiling import along, positions_along
 from glowpy.ops.axes import normalize_axis, replaced
 from glowpy.ops.precision import widen
-from glowpy.ops.selection import along_axis, put_at, take_at, take_constant
-from glowpy.ops.shaping import expect
-from glowpy.ops.tiling import along, positions_along
 from glowpy.ops.views import Broadcast
 
 _COMBINES = {

@@ -6,7 +6,7 @@ from glowpy.graph import Value, require
 from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
 from glowpy.ops.axes import normalize_axis
-from glowpy.ops.normalization import moments
+from glowpy.ops.layers.normalization import moments
 from glowpy.ops.precision import widen
 
 

@@ -5,13 +5,13 @@ from functools import partial
 
 from glowpy import ops
 from glowpy.graph import Value, require
+from glowpy.loader.shapes import as_matrix
 from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.contributed import DOMAIN
 from glowpy.loaders.onnx.converters.quantization import dequantize, quantize
 from glowpy.loaders.onnx.converters.registry import converter
 from glowpy.loaders.onnx.converters.windows import average_pool, global_average_pool
-from glowpy.loading.shapes import as_matrix
-from glowpy.ops.tiling import along
+from glowpy.ops.arrays.tiling import along
 
 converter(f"{DOMAIN}.QuantizeLinear")(quantize)
 converter(f"{DOMAIN}.DequantizeLinear")(dequantize)

@@ -6,12 +6,12 @@ from glowpy.graph.types import FLOAT32, FLOATS, INT32, INTEGERS, UINT8
 from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
 from glowpy.loaders.onnx.converters.windows import conv
+from glowpy.ops.arrays.shaping import expect
+from glowpy.ops.arrays.storage import convert, decode
+from glowpy.ops.arrays.tiling import along
 from glowpy.ops.axes import normalize_axis, replaced
+from glowpy.ops.layers.quantization import nearest_code
 from glowpy.ops.precision import widen
-from glowpy.ops.quantization import nearest_code
-from glowpy.ops.shaping import expect
-from glowpy.ops.storage import convert, decode
-from glowpy.ops.tiling import along
 
 
 @converter("QuantizeLinear")

@@ -9,9 +9,9 @@ from glowpy.graph import Dim, DType, Value, require
 from glowpy.graph.types import FLOAT32, INT64, arithmetic_type
 from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
-from glowpy.ops import random
+from glowpy.ops.arrays import random
+from glowpy.ops.arrays.storage import convert
 from glowpy.ops.precision import widen
-from glowpy.ops.storage import convert
 
 
 def _key(node: Call) -> str:

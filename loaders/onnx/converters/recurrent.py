@@ -8,9 +8,9 @@ from glowpy import ops
 from glowpy.graph import Dim, Value, require
 from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
+from glowpy.ops.arrays.shaping import expect
+from glowpy.ops.layers.recurrence import recur
 from glowpy.ops.precision import widen
-from glowpy.ops.recurrence import recur
-from glowpy.ops.shaping import expect
 
 _Activation: TypeAlias = Callable[[Value], Value]
 _Cell: TypeAlias = Callable[..., Sequence[Value]]

@@ -14,13 +14,13 @@ from glowpy import ops
 from glowpy.errors import UnsupportedError
 from glowpy.graph import Dim, Value, dims, require
 from glowpy.graph.types import FLOAT32, FLOAT64, FLOATS, extremes
+from glowpy.loader.shapes import scaled_size
 from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
-from glowpy.loading.shapes import scaled_size
-from glowpy.ops import resampling
+from glowpy.ops.arrays.tiling import along
 from glowpy.ops.axes import normalize_axis
+from glowpy.ops.layers import resampling
 from glowpy.ops.precision import widen
-from glowpy.ops.tiling import along
 
 _HALF_PIXEL = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
 _TRANSFORMS = ("asymmetric", *_HALF_PIXEL, "align_corners", "tf_half_pixel_for_nn")

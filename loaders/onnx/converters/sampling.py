@@ -12,11 +12,11 @@ from glowpy.graph.types import FLOAT32, FLOATS, INT64
 from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
 from glowpy.loaders.onnx.converters.windows import declared_window, filter_size
-from glowpy.ops.flexible_control import iterate
+from glowpy.ops.arrays.shaping import expect
+from glowpy.ops.arrays.tiling import along, positions_along
+from glowpy.ops.dynamic.flexible_control import iterate
+from glowpy.ops.layers.resampling import LINEAR, Outside, cubic, sample, sample_terms
 from glowpy.ops.precision import widen
-from glowpy.ops.resampling import LINEAR, Outside, cubic, sample, sample_terms
-from glowpy.ops.shaping import expect
-from glowpy.ops.tiling import along, positions_along
 
 # Opset 20 dropped the "bi".
 _FILTERS = {"linear": LINEAR, "nearest": None, "cubic": cubic(-0.75)}

@@ -1,12 +1,13 @@
 """Sequences and optionals. Their structure is worked out while loading."""
 
-from glowpy import limits, ops
+from glowpy import ops
 from glowpy.errors import ModelError, UnsupportedError
 from glowpy.graph import Dim, Value, dims, require
+from glowpy.loader.shapes import split_by_sizes
 from glowpy.loaders.onnx.call import Call, Item, Nothing, StructureVariesError, TensorList
 from glowpy.loaders.onnx.converters.registry import converter
-from glowpy.loading.shapes import split_by_sizes
 from glowpy.ops.axes import normalize_axis, replaced
+from glowpy.support import limits
 
 
 @converter("SequenceConstruct", "SequenceEmpty")

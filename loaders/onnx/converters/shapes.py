@@ -2,12 +2,12 @@
 
 from glowpy import ops
 from glowpy.graph import Dim, Value, dims, require
+from glowpy.loader.shapes import as_matrix, reshape_by, split_by_sizes
 from glowpy.loaders.onnx.call import Call, Item
 from glowpy.loaders.onnx.converters.registry import converter
-from glowpy.loading.shapes import as_matrix, reshape_by, split_by_sizes
+from glowpy.ops.arrays.shaping import broadcast_shapes
 from glowpy.ops.axes import normalize_axes, normalize_axis
-from glowpy.ops.measured import slice_between
-from glowpy.ops.shaping import broadcast_shapes
+from glowpy.ops.dynamic.filtering import slice_between
 
 
 @converter("Identity")

@@ -5,9 +5,9 @@ from glowpy.graph import Value, require
 from glowpy.graph.types import FLOAT64
 from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
+from glowpy.ops.arrays.shaping import expect
 from glowpy.ops.axes import normalize_axis
 from glowpy.ops.precision import widen
-from glowpy.ops.shaping import expect
 
 
 @converter("DFT")

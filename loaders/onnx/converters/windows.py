@@ -10,10 +10,10 @@ from glowpy.graph import Dim, Value, dims, require
 from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
 from glowpy.ops import Window
-from glowpy.ops.pooling import max_pool_indices, pool, taps
+from glowpy.ops.arrays.selection import put_at
+from glowpy.ops.layers.pooling import max_pool_indices, pool, taps
+from glowpy.ops.layers.transposed_convolution import transposed_extents
 from glowpy.ops.precision import widen
-from glowpy.ops.selection import put_at
-from glowpy.ops.transposed_convolution import transposed_extents
 
 
 def declared_window(node: Call, size: Sequence[int]) -> Window:

@@ -22,9 +22,9 @@ from glowpy.graph.types import (
 from glowpy.loaders.onnx.export.graph import Graph
 from glowpy.loaders.onnx.export.movement import unbroadcast
 from glowpy.loaders.onnx.export.registry import COMMON, ORDERED, PLAIN, writer
+from glowpy.ops.arrays.storage import bit_width
+from glowpy.ops.dynamic.intervals import interval
 from glowpy.ops.elementwise import Bitcast, Cast, Map, Where
-from glowpy.ops.intervals import interval
-from glowpy.ops.storage import bit_width
 
 _UINT64: DType = np.dtype(np.uint64)
 _NUMBERS = [dtype for dtype in PLAIN if dtype != BOOL]

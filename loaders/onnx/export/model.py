@@ -12,11 +12,11 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from glowpy.errors import UnsupportedError
-from glowpy.files import write_file, write_files
 from glowpy.graph import Array, Constant, DType, Function, Module, TensorType, Value
+from glowpy.loader.files import LARGEST_MESSAGE
 from glowpy.loaders.onnx.export.graph import Graph, OnnxNode
-from glowpy.loading.files import LARGEST_MESSAGE
-from glowpy.ops.storage import bit_width
+from glowpy.ops.arrays.storage import bit_width
+from glowpy.support.files import write_file, write_files
 
 OPSET = 21
 """A later one is used only for an operator or an element type that needs it."""

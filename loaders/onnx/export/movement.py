@@ -8,9 +8,9 @@ from glowpy.graph.types import BOOL, FLOAT16
 from glowpy.loaders.onnx.export.graph import Graph
 from glowpy.loaders.onnx.export.registry import PLAIN, writer
 from glowpy.loaders.onnx.export.sizes import ints
+from glowpy.ops.arrays.shaping import broadcast_shapes
 from glowpy.ops.indexing import Gather, Scatter
 from glowpy.ops.joining import Concat
-from glowpy.ops.shaping import broadcast_shapes
 from glowpy.ops.sources import Iota
 from glowpy.ops.views import Broadcast, Expect, Reshape, Slice, Transpose
 

@@ -11,7 +11,7 @@ from glowpy.graph.types import BYTES, INT32, SMALL_FLOATS, SMALL_INTEGERS
 from glowpy.loaders.onnx.export.graph import Graph
 from glowpy.loaders.onnx.export.movement import reshaped
 from glowpy.loaders.onnx.export.registry import LAYER_FLOATS, writer
-from glowpy.ops.storage import POWER_OF_TWO, bit_width
+from glowpy.ops.arrays.storage import POWER_OF_TWO, bit_width
 
 _CODES: tuple[DType, ...] = (
     *BYTES,

@@ -14,7 +14,7 @@ from glowpy.loaders.onnx.export.graph import Graph
 from glowpy.loaders.onnx.export.quantization import integer_product
 from glowpy.loaders.onnx.export.registry import LAYER_FLOATS, PLAIN, writer
 from glowpy.ops import Window
-from glowpy.ops.pooling import taps
+from glowpy.ops.layers.pooling import taps
 from glowpy.ops.precision import widen
 from glowpy.ops.reductions import identity_of
 from glowpy.ops.views import Transpose

@@ -1,0 +1,1 @@
+"""This backend's rewrites, and its choice of kernels."""

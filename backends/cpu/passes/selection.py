@@ -1,0 +1,95 @@
+"""Choosing a kernel for each fused group."""
+
+from dataclasses import replace
+
+from glowpy.backend import BuildOptions
+from glowpy.backends.cpu.kernels.base import CpuKernel
+from glowpy.backends.cpu.kernels.channelwise import Channelwise, is_channelwise
+from glowpy.backends.cpu.kernels.indexing import (
+    CumulateKernel,
+    GatherKernel,
+    IotaKernel,
+    ScatterKernel,
+)
+from glowpy.backends.cpu.kernels.loops import Loops
+from glowpy.backends.cpu.kernels.products import Product, plan_product
+from glowpy.backends.cpu.kernels.sorting import SortKernel
+from glowpy.backends.cpu.kernels.transposing import Transposing, contiguous_axis
+from glowpy.backends.cpu.kernels.winograd import plan_winograd
+from glowpy.backends.cpu.passes.chaining import form_chains
+from glowpy.backends.cpu.passes.requantizing import without_passing_bytes
+from glowpy.backends.cpu.targets.target import Target
+from glowpy.graph import Function, Node, Op, Value, dims
+from glowpy.ir import View
+from glowpy.ops.indexing import ArgSort, Gather, Scatter
+from glowpy.ops.linalg import MatMul
+from glowpy.ops.reductions import Cumulate
+from glowpy.ops.sources import Iota
+from glowpy.ops.windows import Convolution
+from glowpy.passes import Fused, rebuild
+from glowpy.passes.constants import compact_array
+
+_KERNELS: dict[type[Op], type[CpuKernel]] = {
+    Iota: IotaKernel,
+    Gather: GatherKernel,
+    Scatter: ScatterKernel,
+    Cumulate: CumulateKernel,
+    ArgSort: SortKernel,
+}
+
+# Handing out work and waiting for it takes about a microsecond, so a share should take longer.
+_LEAST_CYCLES_PER_SLOT = 8000
+
+
+def select_kernels(function: Function, target: Target, options: BuildOptions) -> Function:
+    def select(node: Node) -> Value | None:
+        if not isinstance(node.op, Fused):
+            return None
+        group = without_passing_bytes(node, node.op)
+        return _select(node.with_operands(node.operands, group), group, target, options)
+
+    def give_slots(node: Node) -> Value | None:
+        if not isinstance(node.op, CpuKernel):
+            return None
+        return node.with_operands(
+            node.operands, _with_slots(node.op, target, options.threads)
+        ).result
+
+    return rebuild(form_chains(rebuild(function, select), target), give_slots)
+
+
+def copy_kernel(output: View, source: View, target: Target, threads: int) -> CpuKernel:
+    axes = {contiguous_axis(view.layout) for view in (output, source)}
+    kind = Transposing if len(axes - {None}) == 2 else Loops
+    return _with_slots(kind(Fused.copying(output.type)), target, threads)
+
+
+def _select(node: Node, group: Fused, target: Target, options: BuildOptions) -> Value:
+    anchor = group.anchor
+    if anchor is None:
+        return Loops.replacing(node)
+    if is_channelwise(anchor, target):
+        return Channelwise.replacing(node)
+    if not isinstance(anchor.op, MatMul | Convolution):
+        return _KERNELS[type(anchor.op)].replacing(node)
+    left, right, *others = node.operands
+    may_grow = options.optimize == "speed"
+    planned = plan_winograd(group, right, target, options.threads) if may_grow else None
+    is_shared = options.shares_weights and compact_array(right) is not None
+    kernel, panels = planned or plan_product(group, right, target, may_grow, is_shared)
+    if isinstance(kernel, Product) and kernel.slot_bytes * options.threads > group.most_scratch:
+        kernel = replace(kernel, block=1, prefetches=False)
+    return node.with_operands([left, panels, *others], kernel).result
+
+
+def _with_slots(kernel: CpuKernel, target: Target, threads: int) -> CpuKernel:
+    """The kernel, shared between as many threads as it has work for."""
+    body = kernel.group.body
+    arithmetic = dims.upper_bound(kernel.flops) // target.vector_bytes
+    if isinstance(kernel, Product):
+        arithmetic //= kernel.packing.depth
+    read = body.inputs[: 2 if isinstance(kernel, Product) else 1]
+    traffic = sum(value.type.max_bytes for value in (*read, *body.results)) // 16
+    worthwhile = (arithmetic + traffic) // _LEAST_CYCLES_PER_SLOT
+    room = kernel.group.most_scratch // kernel.slot_bytes if kernel.slot_bytes else threads
+    return replace(kernel, slots=max(1, min(threads, worthwhile, room, kernel.most_slots)))

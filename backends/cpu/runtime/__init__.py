@@ -1,0 +1,1 @@
+"""Running an object file in this process."""

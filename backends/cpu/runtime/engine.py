@@ -1,0 +1,108 @@
+"""Running a bundle's object in this process."""
+
+import ctypes
+import struct
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from glowpy.backend import BuildOptions, Code, Engine
+from glowpy.backends.cpu.program.instrumenting import CALLBACKS
+from glowpy.backends.cpu.runtime.loading import LoadedObject
+from glowpy.backends.cpu.runtime.pool import begin_run, end_run
+from glowpy.backends.cpu.targets.host import host_triple, is_native
+from glowpy.errors import BundleError, RunError, Status
+from glowpy.graph import Array
+
+_Region = ctypes.POINTER(ctypes.c_uint8)
+_OnStep = ctypes.CFUNCTYPE(None, ctypes.c_int)
+# Only an instrumented entry has the last parameter. C's calling conventions ignore a spare one.
+_Entry = ctypes.CFUNCTYPE(ctypes.c_int, *[_Region] * 3, *[ctypes.c_void_p] * 2)
+_EntryWithAddresses = ctypes.CFUNCTYPE(ctypes.c_int, *[_Region] * 3, *[ctypes.c_void_p] * 3)
+# Stands in for the callbacks that an application would define.
+_IGNORE = ctypes.CFUNCTYPE(None)(lambda: None)
+# Several times quicker than an array's `ctypes.data`.
+_start_of: Callable[[Any], ctypes.c_uint8] = ctypes.c_uint8.from_buffer
+
+
+class NativeEngine(Engine):
+    code: Code
+
+    def __init__(self, code: Code, options: BuildOptions) -> None:
+        self.code, self._options = code, options
+        self.is_foreign = not is_native(code.triple)
+
+    @cached_property
+    def _loaded(self) -> LoadedObject:
+        """Linked on first use, as code for another machine can be built and saved but not run."""
+        if self.is_foreign:
+            raise BundleError(f"code for {self.code.triple} cannot run on {host_triple()}")
+        options, ignore = self._options, ctypes.c_void_p.from_buffer(_IGNORE).value or 0
+        symbols = [self._entry_name]
+        symbols += [f"{options.entry_name}_with_addresses"] * self.code.takes_addresses
+        symbols += [f"{options.name}_weights"] * options.embed_weights
+        imports = dict.fromkeys(CALLBACKS if options.instrument_ir else (), ignore)
+        return LoadedObject(self.code.files[".o"], symbols, imports)
+
+    @property
+    def _entry_name(self) -> str:
+        options = self._options
+        return f"{options.entry_name}_{'instrumented' if options.instrument else 'parallel'}"
+
+    @cached_property
+    def _entry(self) -> Any:
+        return _Entry(self._loaded.address(self._entry_name))
+
+    @cached_property
+    def _entry_with_addresses(self) -> Any:
+        name = f"{self._options.entry_name}_with_addresses"
+        return _EntryWithAddresses(self._loaded.address(name))
+
+    def embedded_weights(self, size: int) -> Array:
+        address = self._loaded.address(f"{self._options.name}_weights")
+        return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
+
+    def run(
+        self,
+        weights: Array | None,
+        mutable: Array,
+        arena: Array,
+        threads: int = 1,
+        on_step: Callable[[int], None] | None = None,
+    ) -> None:
+        entry, constants = self._entry, None if weights is None else _start_of(weights)
+        report = None if on_step is None else _OnStep(on_step)
+        # A small model runs in less time than Python takes over a context manager.
+        team = begin_run(threads)
+        try:
+            status = entry(constants, _start_of(mutable), _start_of(arena), team.pool, report)
+        finally:
+            end_run(team)
+        if status:
+            raise RunError(Status(status))
+
+    def run_in_place(
+        self,
+        weights: Array | None,
+        mutable: Array,
+        arena: Array,
+        threads: int,
+        inputs: Sequence[Array | None],
+        outputs: Sequence[Array | None],
+    ) -> None:
+        entry = self._entry_with_addresses
+        constants = None if weights is None else _start_of(weights)
+        tensors = _addresses(inputs), _addresses(outputs)
+        team = begin_run(threads)
+        try:
+            status = entry(constants, _start_of(mutable), _start_of(arena), *tensors, team.pool)
+        finally:
+            end_run(team)
+        if status:
+            raise RunError(Status(status))
+
+
+def _addresses(arrays: Sequence[Array | None]) -> bytes:
+    return struct.pack(f"{len(arrays)}P", *[0 if x is None else x.ctypes.data for x in arrays])

@@ -1,0 +1,183 @@
+"""The thread pool for runs from Python. It is generated, so that running needs no C compiler.
+
+The caller takes share 0 of each step and then any that is still unclaimed, so a late or missing
+worker costs time and nothing else.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from llvmlite import ir
+
+from glowpy.backends.cpu.codegen.emitter import (
+    I32,
+    I64,
+    POINTER,
+    VOID,
+    Counter,
+    Emitter,
+    new_function,
+)
+from glowpy.backends.cpu.codegen.index import Flag, Index, equals, raw
+from glowpy.backends.cpu.codegen.toolchain import emit_object, new_module
+from glowpy.backends.cpu.runtime.loading import LoadedObject
+from glowpy.backends.cpu.targets.names import resolve_target
+from glowpy.ir import new_region
+from glowpy.options import thread_count
+
+# The fields of a team's shared state, in bytes. Those that different threads write lie apart.
+_UNCLAIMED, _TASK, _ARGUMENT = 0, 8, 16
+_UNFINISHED = 128
+_SLEEPERS, _MUTEX, _WAKE, _STATE_SIZE = 256, 384, 512, 640
+
+# A worker spins through the gaps between steps, which are short, and sleeps between runs.
+_SPINS_BEFORE_SLEEP = 1 << 14
+# A thread that spins may hold the core that the other needs.
+_SPINS_PER_YIELD = 1 << 9
+
+
+class _Pool(ctypes.Structure):
+    _fields_ = (
+        ("threads", ctypes.c_int),
+        ("parallel_for", ctypes.c_void_p),
+        ("context", ctypes.c_void_p),
+    )
+
+
+class Team:
+    """Workers that serve one run at a time, for the rest of the process's life."""
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self.pool: int | None = None
+        """The address of its `glowpy_pool`. The caller alone needs none."""
+        if threads > 1:
+            self._start()
+
+    def _start(self) -> None:
+        code = _code()
+        self._state = new_region(_STATE_SIZE)
+        state = self._state.ctypes.data
+        function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+        function(code.address("prepare"))(state)
+        self._pool = _Pool(self.threads, code.address("parallel_for"), state)
+        self.pool = ctypes.addressof(self._pool)
+        for _ in range(self.threads - 1):
+            work = function(code.address("work"))
+            threading.Thread(target=work, args=(state,), name="glowpy", daemon=True).start()
+
+
+# A list's pop and append are atomic, so these need no lock.
+_idle_teams: defaultdict[int, list[Team]] = defaultdict(list)
+_runs: list[None] = []
+os.register_at_fork(after_in_child=_idle_teams.clear)
+os.register_at_fork(after_in_child=_runs.clear)
+
+
+def begin_run(threads: int) -> Team:
+    """A team that no other run is using. Concurrent runs get equal shares of the cores."""
+    if threads > 1 and _runs:
+        threads = max(1, min(threads, thread_count(None) // (len(_runs) + 1)))
+    try:
+        team = _idle_teams[threads].pop()
+    except IndexError:
+        team = Team(threads)
+    _runs.append(None)
+    return team
+
+
+def end_run(team: Team) -> None:
+    _runs.pop()
+    _idle_teams[team.threads].append(team)
+
+
+@cache
+def _code() -> LoadedObject:
+    target = resolve_target()
+    module = new_module("pool", target)
+    for name, define, parameters in (
+        ("prepare", _TeamEmitter.prepare, [POINTER]),
+        ("work", _TeamEmitter.work, [POINTER]),
+        ("parallel_for", _TeamEmitter.parallel_for, [POINTER, POINTER, POINTER, I32]),
+    ):
+        e = _TeamEmitter(new_function(module, name, VOID, *parameters, exported=True), target)
+        define(e)
+        e.builder.ret_void()
+    code = LoadedObject(emit_object(module, target), ["prepare", "work", "parallel_for"])
+    # Workers may still be spinning in this code while Python shuts down, so it is never freed.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))
+    return code
+
+
+class _TeamEmitter(Emitter):
+    def prepare(self) -> None:
+        self.call("pthread_mutex_init", I32, self._field(_MUTEX), POINTER(None))
+        self.call("pthread_cond_init", I32, self._field(_WAKE), POINTER(None))
+
+    def parallel_for(self) -> None:
+        _, task, argument, count = self.function.args
+        others = self.integer(count) - 1
+        self.write(task, self._field(_TASK))
+        self.write(argument, self._field(_ARGUMENT))
+        self.write(raw(others), self._field(_UNFINISHED))
+        self._add(_UNCLAIMED, others)
+        for _ in self.when(self._load(_SLEEPERS) > 0):
+            with self._locked():
+                self.call("pthread_cond_broadcast", I32, self._field(_WAKE))
+        self.call_pointer(task, VOID, argument, I32(0))
+        spins = Counter(self, 0)
+        for _ in self.repeat_while(lambda: self._load(_UNFINISHED) > 0):
+            self._claim_or_spin(spins)
+
+    def work(self) -> None:
+        spins = Counter(self, 0)
+        for _ in self.repeat_while(lambda: True):
+            self._claim_or_spin(spins)
+            for _ in self.when(spins.value > _SPINS_BEFORE_SLEEP):
+                with self._locked():
+                    self._add(_SLEEPERS, 1)
+                    for _ in self.when(equals(self._load(_UNCLAIMED), 0)):
+                        self.call("pthread_cond_wait", I32, self._field(_WAKE), self._field(_MUTEX))
+                    self._add(_SLEEPERS, -1)
+                spins.value = 0
+
+    def _claim_or_spin(self, spins: Counter) -> None:
+        slot = self._load(_UNCLAIMED)
+        spins.value += 1
+        for _ in self.when(slot > 0):
+            outcome = self.builder.cmpxchg(
+                self._field(_UNCLAIMED), raw(slot), raw(slot - 1), "seq_cst"
+            )
+            for _ in self.when(Flag(self.builder, self.builder.extract_value(outcome, 1))):
+                task, argument = (self.read(POINTER, self._field(f)) for f in (_TASK, _ARGUMENT))
+                self.call_pointer(task, VOID, argument, self.builder.trunc(raw(slot), I32))
+                self._add(_UNFINISHED, -1)
+                spins.value = 0
+        for _ in self.when(equals((spins.value + 1) % _SPINS_PER_YIELD, 0)):
+            self.call("sched_yield", I32)
+        if self.target.is_x86:
+            self.call("llvm.x86.sse2.pause", VOID)
+        else:
+            self.call("llvm.aarch64.hint", VOID, I32(1))
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        self.call("pthread_mutex_lock", I32, self._field(_MUTEX))
+        yield
+        self.call("pthread_mutex_unlock", I32, self._field(_MUTEX))
+
+    def _field(self, offset: int) -> ir.Value:
+        return self.offset(self.function.args[0], offset)
+
+    def _load(self, field: int) -> Index:
+        return self.integer(self.builder.load_atomic(self._field(field), "seq_cst", 8, typ=I64))
+
+    def _add(self, field: int, amount: Index) -> None:
+        self.builder.atomic_rmw("add", self._field(field), raw(amount), "seq_cst")

@@ -1,0 +1,1 @@
+"""Triples, CPUs and their features."""

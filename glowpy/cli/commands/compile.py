@@ -1,0 +1,79 @@
+"""`glowpy compile`."""
+
+import shlex
+import time
+from pathlib import Path
+
+from glowpy.bundle import Bundle, write_bundle
+from glowpy.bundle.manifest import target_fields
+from glowpy.cli.flags import ModelFlags
+from glowpy.cli.models import compiler_for, open_model
+from glowpy.cli.numerics import add_numerics
+from glowpy.cli.output import Report, bytes_text, table
+from glowpy.cli.progress import show_activity
+from glowpy.frontend.unbound import bounded
+from glowpy.runtime import Compiled
+from glowpy.support.c_text import fill_blanks
+from glowpy.support.text import counted
+
+
+def compile_bundle(flags: ModelFlags, folder: Path, with_starters: bool = True) -> Report:
+    start = time.perf_counter()
+    model = open_model(flags)
+    compiler = compiler_for(flags, model)
+    function, notes = bounded(model)
+    compiled = compiler.compile(function, model.bounds)
+    bundle = compiled.bundle
+    show_activity(f"Writing {folder}")
+    written = write_bundle(bundle, folder, with_starters)
+    seconds = time.perf_counter() - start
+
+    report = Report([f"Compiled {flags.path} into {folder} in {seconds:.1f} s."])
+    report.fields.update(name=bundle.name, folder=str(folder), seconds=seconds)
+    own = {file: size for file, size in written.sizes.items() if file.startswith(f"{bundle.name}.")}
+    lines = table([[file, bytes_text(size)] for file, size in own.items()], right=[1])
+    starters = [file for file in written.sizes if file not in own]
+    report.add("Files", [*lines, ", ".join(starters)] if starters else lines, files=written.sizes)
+    add_interface(report, bundle)
+    add_numerics(report, model)
+    add_target(report, bundle)
+    _add_commands(report, compiled, folder, "main.c" in written.sizes and not written.kept)
+    kept = [f"Your own {folder / file} was left as it is." for file in written.kept]
+    report.add_notes([*notes, *kept])
+    return report
+
+
+def add_interface(report: Report, bundle: Bundle) -> None:
+    entries = list(bundle.build.entries)
+    report.add("Entries", entries if entries != [bundle.name] else [], entries=entries)
+    report.add_signature(bundle.build.signature)
+    report.add_memory(bundle.build.signature)
+
+
+def add_target(report: Report, bundle: Bundle) -> None:
+    code, threads = bundle.code, bundle.build.options.threads
+    sharing = f", up to {counted(threads, 'thread')}" if bundle.packaging.uses_threads else ""
+    lines = [f"{code.triple}, {code.cpu}{sharing}", *code.needs]
+    without = bundle.packaging.portable_cpus
+    older = [without[feature] for feature in without if feature in code.features]
+    if older:
+        lines.append(f"for older machines too, give --cpu {','.join([*older, code.cpu])}")
+    report.add("Target", lines, target=target_fields(code), threads=threads)
+
+
+def _add_commands(report: Report, compiled: Compiled, folder: Path, has_program: bool) -> None:
+    bundle = compiled.bundle
+    linker = [fill_blanks(word, CPU=bundle.code.cpu) for word in bundle.packaging.linker]
+    code = [str(folder / (bundle.name + suffix)) for suffix in bundle.code.files]
+    make = shlex.join(["make", "-C", str(folder)])
+    trial = f"{make} && {_command(folder / bundle.name)}"
+    if compiled.is_foreign:
+        linker[0], trial = "CROSS_CC", f"{make} CC=CROSS_CC"
+    link = shlex.join([*linker, f"-I{folder}", "app.c", *code])
+    hint = ["where CROSS_CC is your C compiler for the target"] * compiled.is_foreign
+    report.add("Link", [link, *hint], link=link)
+    report.add("Try", [trial] * has_program)
+
+
+def _command(program: Path) -> str:
+    return shlex.quote(str(program) if len(program.parts) > 1 else f"./{program}")

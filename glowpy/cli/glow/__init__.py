@@ -1,0 +1,1 @@
+"""`glowpy model-compiler`, which takes the flags of Glow's."""

@@ -1,0 +1,106 @@
+"""From a model and the user's options to an executable. Every front end comes this way."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from glowpy.backend import BuildOptions
+from glowpy.bundle import bundle_name, entry_name
+from glowpy.compiler.compiler import Compiler, Progress, silent
+from glowpy.compiler.partition import Partitioner
+from glowpy.compiler.specialising import Specialising
+from glowpy.errors import UsageError
+from glowpy.frontend import SizedModel
+from glowpy.frontend.unbound import missing_sizes
+from glowpy.graph import Function, Module
+from glowpy.options import CodeOptions, CompileOptions, cpu_list, part_of, thread_count
+from glowpy.quantize import Numerics
+from glowpy.runtime import Runnable
+from glowpy.spelling import spelled
+from glowpy.support.byte_counts import byte_count
+
+
+def compile_model(source: object, options: CompileOptions) -> Runnable:
+    """`source` is a model, or a dict of them by the names of their entries."""
+    if isinstance(source, Mapping) and source:
+        sources = _named_entries(source, options)
+        options = replace(options, entry=next(iter(sources)))
+        if len(sources) > 1:
+            return _compile_entries(sources, options)
+        (source,) = sources.values()
+    model = open_model(source, options)
+    compiler, settled = compiler_or_partitioner(options, model.model.name), model.settled()
+    if settled.is_bounded and not settled.guessed:
+        return compiler.compile(settled.function, settled.bounds)
+    # Not the settled model: once the sizes are known, one of them may be a 1 that broadcasts.
+    return Specialising(model.verified(), compiler, settled)
+
+
+def open_model(source: object, options: CompileOptions) -> SizedModel:
+    numerics = Numerics.of(options)
+    return SizedModel.open(source, options).varied(numerics)
+
+
+def compiler_for(options: CompileOptions, model_name: str, progress: Progress = silent) -> Compiler:
+    return Compiler(options.backend_name, _build_options(options, model_name), progress)
+
+
+def compiler_or_partitioner(
+    options: CompileOptions, model_name: str, progress: Progress = silent
+) -> Compiler | Partitioner:
+    if options.devices is None:
+        if options.placement is not None:
+            example = spelled("devices", ["cuda", "cpu"])
+            raise UsageError(f"{spelled('placement')} needs devices, such as {example}")
+        return compiler_for(options, model_name, progress)
+    if options.backend_name != "cpu":
+        raise UsageError(f"give either {spelled('backend')} or {spelled('devices')}, not both")
+    progress("Splitting")
+    return Partitioner(
+        options.devices, options.placement or {}, _build_options(options, model_name)
+    )
+
+
+def _build_options(options: CompileOptions, model_name: str) -> BuildOptions:
+    given = part_of(options, CodeOptions)
+    given["entry"] = entry_name(options.entry)
+    return BuildOptions(
+        bundle_name(options.name, model_name),
+        thread_count(options.threads),
+        cpu=cpu_list(options.cpu),
+        memory_limit=byte_count(options.memory_limit, spelled("memory_limit")),
+        **given,
+    )
+
+
+def _named_entries(sources: Mapping[str, object], options: CompileOptions) -> dict[str, object]:
+    """By their identifiers in C."""
+    if None in sources or options.entry is not None:
+        raise UsageError("give either a dict of models by their entries' names, or one model")
+    named = {str(entry_name(name)): _as_model(source) for name, source in sources.items()}
+    if len(named) < len(sources):
+        raise UsageError(f"two of the entries {', '.join(map(repr, sources))} have one name in C")
+    return named
+
+
+def _as_model(source: object) -> object:
+    if not isinstance(source, Function):
+        return source
+    module = Module()
+    module.add(source)
+    return module
+
+
+def _compile_entries(sources: Mapping[str, object], options: CompileOptions) -> Runnable:
+    if options.devices is not None:
+        raise UsageError("a model with several entries cannot be split over devices")
+    models = {entry: open_model(source, options).settled() for entry, source in sources.items()}
+    for entry, model in models.items():
+        if not model.is_bounded:
+            raise UsageError(
+                f"several entries need a bound on every size, but in {entry!r} "
+                f"{missing_sizes(model)}"
+            )
+    compiler = compiler_or_partitioner(options, next(iter(models.values())).model.name)
+    assert isinstance(compiler, Compiler)
+    bounds = {name: high for model in models.values() for name, high in model.bounds.items()}
+    return compiler.compile_entries({entry: m.function for entry, m in models.items()}, bounds)

@@ -1,0 +1,134 @@
+"""The passes, in order: from a function of any operators to a program with static memory."""
+
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TypeAlias
+
+from glowpy.backend import Backend
+from glowpy.compiler.strip_mining.limit import arena_bytes, fit, too_large
+from glowpy.errors import UsageError
+from glowpy.graph import Function, dims
+from glowpy.ir import Action, Program, Region
+from glowpy.ir.allocate import allocate
+from glowpy.ir.copies import eliminate_copies
+from glowpy.ir.generate import generate
+from glowpy.ir.liveness import with_lifetimes
+from glowpy.ir.program import Instruction
+from glowpy.ir.schedule import schedule
+from glowpy.ir.updates import update_in_place
+from glowpy.passes import (
+    absorb,
+    algebra,
+    constants,
+    control,
+    fuse,
+    integers,
+    layout,
+    lowering,
+    rewrite,
+    views,
+)
+from glowpy.passes.concats import extend_concats
+from glowpy.passes.integers.products import widen_product
+from glowpy.passes.integers.reading import dequantize_where_read
+
+Passes: TypeAlias = dict[str, Callable[[Function], Function]]
+IrPass: TypeAlias = Callable[[Program], None]
+Observer: TypeAlias = Callable[[str, Function | Program], None]
+"""It sees the result of each pass. The IR's passes all change one program."""
+
+LOWERED = "extend concats"
+"""The last pass that leaves plain primitives, the same for every backend."""
+
+_SIMPLIFY = (*views.RULES, *constants.RULES, *algebra.RULES, *control.RULES)
+
+
+def graph_passes(backend: Backend) -> Passes:
+    codes = backend.activation_codes
+    prepare = (*_SIMPLIFY, widen_product) if codes is None else _SIMPLIFY
+    return {
+        "lower": partial(rewrite, rules=[integers.lower_the_rest]),
+        "keep conditions": lowering.keep_conditions,
+        "simplify": partial(rewrite, rules=_SIMPLIFY),
+        "use integers": partial(integers.use_integers, simplify=_SIMPLIFY, codes=codes),
+        "choose layouts": partial(rewrite, rules=(*_SIMPLIFY, *layout.RULES)),
+        "absorb": partial(rewrite, rules=(*_SIMPLIFY, *absorb.RULES)),
+        LOWERED: extend_concats,
+        "prepare for backend": lambda f: rewrite(f, (*prepare, *backend.rules(f))),
+        "dequantize where read": dequantize_where_read,
+        "fuse": partial(fuse, rules=backend.fusion),
+    }
+
+
+def kernel_passes(backend: Backend) -> Passes:
+    """Those that follow. Under a memory limit, they run again for each way of splitting layers."""
+    return {
+        "select kernels": backend.select,
+        "pack weights": partial(rewrite, rules=(*views.RULES, constants.fold_packing)),
+    }
+
+
+def _on_actions(run_pass: Callable[[Sequence[Action]], Sequence[Instruction]]) -> IrPass:
+    def run(program: Program) -> None:
+        program.instructions = list(run_pass(program.actions))
+
+    return run
+
+
+IR_PASSES: dict[str, IrPass] = {
+    "eliminate copies": _on_actions(eliminate_copies),
+    "schedule": _on_actions(schedule),
+    "update in place": update_in_place,
+    "mark lifetimes": _on_actions(with_lifetimes),
+    "allocate": allocate,
+}
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """On a large graph, Python would spend a third of its time scanning objects that are alive."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@collector_paused()
+def compile_function(
+    function: Function, backend: Backend, on_pass: Observer | None = None
+) -> Program:
+    for symbol in function.symbols:
+        if symbol.high == dims.UNBOUNDED:
+            raise UsageError(f"the dimension {symbol.name!r} needs an upper bound")
+    fused = _run(graph_passes(backend), function, on_pass)
+    program = _plan(fused, backend, on_pass)
+    limit = backend.options.memory_limit
+    if limit is None or arena_bytes(program) <= limit:
+        return program
+    split = fit(fused, program, limit, partial(_plan, backend=backend, on_pass=on_pass))
+    if arena_bytes(split) > limit:
+        raise too_large(min(program, split, key=arena_bytes), limit, function)
+    return split
+
+
+def _run(passes: Passes, function: Function, on_pass: Observer | None) -> Function:
+    for name, run_pass in passes.items():
+        function = control.everywhere(run_pass, function)
+        if on_pass:
+            on_pass(name, function)
+    return function
+
+
+def _plan(fused: Function, backend: Backend, on_pass: Observer | None) -> Program:
+    program = generate(_run(kernel_passes(backend), fused, on_pass))
+    for name, run_pass in IR_PASSES.items():
+        run_pass(program)
+        if on_pass:
+            on_pass(name, program)
+    program.region_sizes[Region.ARENA] += backend.reserved_arena_bytes
+    return program

@@ -1,0 +1,113 @@
+"""A model with unbound dimensions, compiled for each size that it is run at.
+
+A size that data decides starts with a guessed bound, which grows whenever a run needs more.
+"""
+
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Protocol
+
+from numpy.typing import ArrayLike
+
+from glowpy.backend import BuildOptions
+from glowpy.compiler.cache import Cache
+from glowpy.device.dlpack import host_or_device_array
+from glowpy.errors import UsageError
+from glowpy.frontend import SizedModel
+from glowpy.graph import Array, Function, TensorType
+from glowpy.graph.arrays import as_arrays
+from glowpy.runtime import Memory, Runnable
+from glowpy.runtime.executable import UnrankedType
+from glowpy.runtime.workspace import NO_SIZE, SizeOverflowError
+from glowpy.spelling import Blank, spelled
+
+_HEADROOM = 4
+"""Generous, as a loop that was cut short asks for only one trip more."""
+
+
+class Compiles(Protocol):
+    """A `Compiler`, or one for several devices."""
+
+    options: BuildOptions
+
+    def compile(self, function: Function, bounds: Mapping[str, int]) -> Runnable: ...
+
+
+class Specialising(Runnable):
+    def __init__(
+        self, model: SizedModel, compiler: Compiles, settled: SizedModel | None = None
+    ) -> None:
+        """`settled` spares a caller who has it another conversion."""
+        super().__init__(list(model.state.values()))
+        self._model, self._compiler, self._given = model, compiler, settled
+        self._lock = threading.Lock()
+        self._cache = Cache[Runnable]()
+        self._guessed: dict[str, int] = {}
+        unbound = {symbol.dim for symbol in model.unbound}
+        self._unbound_axes = [
+            None if shape is None else [axis for axis, dim in enumerate(shape) if dim in unbound]
+            for shape in model.shapes.values()
+        ]
+
+    @cached_property
+    def _settled(self) -> SizedModel:
+        return self._given or self._model.settled()
+
+    @cached_property
+    def inputs(self) -> dict[str, TensorType | UnrankedType]:  # type: ignore[override]
+        model = self._settled
+        ranked = replace(model, shapes={name: x or () for name, x in model.shapes.items()})
+        unranked = {name: UnrankedType(ranked.types[name].dtype) for name in model.unranked}
+        return {**ranked.types, **unranked}
+
+    @cached_property
+    def outputs(self) -> Mapping[str, TensorType | UnrankedType]:  # type: ignore[override]
+        model = self._settled
+        if model.draft() is None:
+            return dict.fromkeys(model.model.outline(model.outputs).outputs, UnrankedType())
+        return {name: value.type for name, value in model.guessing().outputs.items()}
+
+    def execute(self, memory: Memory, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        arrays = as_arrays(self._model.shapes, inputs, host_or_device_array)
+        key = tuple(
+            array.shape if axes is None else tuple([array.shape[i : i + 1] for i in axes])
+            for array, axes in zip(arrays, self._unbound_axes, strict=True)
+        )
+        while True:
+            try:
+                return self._cache.get(key, lambda: self._compile(arrays)).execute(memory, inputs)
+            except SizeOverflowError as error:
+                if error.limit not in self._guessed:
+                    raise
+                self._grow(error.limit, error.needed)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        model, blank = self._settled, Blank("...")
+        guessed = model.guessed if model.draft() else self._guessed
+        names = [*(symbol.name for symbol in model.unbound), *guessed]
+        missing = {"dims": names, "shapes": model.unranked}
+        remedy = " and ".join(spelled(k, dict.fromkeys(v, blank)) for k, v in missing.items() if v)
+        raise UsageError(
+            f"a bundle needs a bound on every dimension: compile with {remedy}, "
+            "where a size is a number or a (low, high) pair"
+        )
+
+    def _compile(self, arrays: Sequence[Array]) -> Runnable:
+        model = self._model.specialised(arrays)
+        model = replace(model, bounds={**model.bounds, **self._guessed}).unified()
+        function = model.guessing()
+        with self._lock:
+            self._guessed = {**model.guessed, **self._guessed}
+        return self._compiler.compile(function, {**model.bounds, **model.guessed})
+
+    def _grow(self, name: str, needed: int) -> None:
+        with self._lock:
+            if needed > self._guessed[name]:  # Another thread may have been here first.
+                self._guessed = {**self._guessed, name: min(_HEADROOM * needed, NO_SIZE - 1)}
+                self._cache = Cache()
+
+    def __repr__(self) -> str:
+        return f"<Executable {self._compiler.options.name}, specialised when run>"

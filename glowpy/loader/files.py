@@ -1,0 +1,72 @@
+"""Reading a model's file, and saying what a file is when it is no model."""
+
+import itertools
+import re
+from pathlib import Path
+
+from glowpy.errors import ModelError
+from glowpy.support import limits
+
+LARGEST_MESSAGE = 2**31 - 1
+"""The most bytes that a protobuf message can have."""
+
+_EXPORT = "export the model with torch.onnx.export"
+
+# Each pattern matches the start of a file that is often mistaken for a model.
+_LOOKALIKES = {
+    rb"version https://git-lfs": "a Git LFS pointer, not the model; fetch it with `git lfs pull`",
+    rb"/annex/objects/": "a git-annex pointer, not the model; fetch it with `git annex get`",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)": (
+        "a web page, not a model; download it again from the link to the raw file"
+    ),
+    rb"PK\x03\x04.{26,200}?(data\.pkl|/version|/code/|/data/|\.format_version)": (
+        f"a PyTorch checkpoint, not an ONNX model; {_EXPORT}"
+    ),
+    rb"\x80[\x02-\x05]": f"a Python pickle, such as a PyTorch checkpoint; {_EXPORT}",
+    rb"PK\x03\x04|\x1f\x8b|\xfd7zXZ|BZh|.{257}ustar": "an archive; unpack the model from it",
+    rb'.{4}\0{4}\{\s*"': f"a safetensors file, which has weights but no graph; {_EXPORT}",
+    rb"GGUF": "a GGUF file, not an ONNX model; export the original model to ONNX",
+    rb"\x89HDF": "an HDF5 file, such as a Keras model; convert it to ONNX",
+    rb".{4}TFL3": "a TensorFlow Lite model; convert it to ONNX",
+    rb".{4}ORTM": "in ONNX Runtime's own format; use the .onnx file that it was made from",
+    rb"\x93NUMPY": "a NumPy array, not a model",
+}
+
+_TELLING_BYTES = 512
+
+
+def read_message(path: Path) -> bytes:
+    """The contents of a file that should hold one protobuf message."""
+    try:
+        if path.exists() and not path.is_file():  # A pipe or a device might never end.
+            raise ModelError(f"{path} is not a regular file; save the model to one")
+        with path.open("rb") as file:
+            refuse_lookalike(file.read(_TELLING_BYTES), str(path))
+        if path.stat().st_size > LARGEST_MESSAGE:
+            raise ModelError(
+                f"{path} is over 2 GB, more than a model's file can hold; if it holds a model's "
+                "external data, name the .onnx file beside it"
+            )
+        return path.read_bytes()
+    except FileNotFoundError:
+        cause = "is a link to a file that does not exist" if path.is_symlink() else "does not exist"
+        raise ModelError(f"{path} {cause}; check the path") from None
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}") from None
+
+
+def refuse_lookalike(data: bytes, label: str) -> None:
+    for pattern, description in _LOOKALIKES.items():
+        if re.match(pattern, data[:_TELLING_BYTES], re.DOTALL):
+            raise ModelError(f"{label} is {description}")
+
+
+def refuse_deep_text(text: str, label: str) -> None:
+    """Parsers recurse, and one in native code would overflow the stack."""
+    tokens = re.findall(r'"(?:[^"\\]++|\\.)*+"?|#.*|([][(){}])', text)
+    steps = (1 if bracket in "[({" else -1 for bracket in tokens if bracket)
+    limits.BRACKETS.check(max(itertools.accumulate(steps), default=0), label)
+
+
+def is_text(data: bytes) -> bool:
+    return re.match(rb"[\t\n\r -~]{16}", data) is not None

@@ -1,1 +1,0 @@
-"""What the loaders of all formats need, and so none of them owns."""

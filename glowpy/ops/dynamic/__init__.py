@@ -1,0 +1,1 @@
+"""Operators and control flow whose shapes depend on data."""

@@ -1,0 +1,121 @@
+"""Operators whose results have a size that data decides. Each takes a name for that size."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from glowpy.graph import Dim, Value, dims
+from glowpy.graph.tracing import measure
+from glowpy.graph.types import BOOL, FLOATS, INT64
+from glowpy.ops.arrays.shaping import moveaxis, narrow
+from glowpy.ops.axes import normalize_axis
+from glowpy.ops.control import loop
+from glowpy.ops.elementwise import (
+    add,
+    as_value,
+    clip,
+    equal,
+    full,
+    isnan,
+    maximum,
+    where,
+)
+from glowpy.ops.indexing import ArgSort, Scatter, take
+from glowpy.ops.joining import concatenate, pad, stack
+from glowpy.ops.reductions import cumulate
+from glowpy.ops.sources import arange
+
+
+def true_positions(mask: Value, name: str, most: int | None = None) -> Value:
+    """The row-major positions of the true elements, of which there are at `most` so many."""
+    size = mask.size
+    ones = mask.reshape(size).astype(INT64)
+    count = measure(ones.sum(), name, dims.upper_bound(size) if most is None else most)
+    # The false elements all land on one spare slot at the end.
+    slots = where(mask.reshape(size), cumulate(add, ones, 0) - 1, size)
+    return narrow(Scatter()(full((size + 1,), 0), slots, arange(size)), 0, 0, count)
+
+
+def nonzero(x: Value, name: str, most: int | None = None) -> Value:
+    """The coordinates of the elements that are not zero: [rank, count]."""
+    rest = true_positions(x.astype(BOOL), name, most)
+    if x.rank == 0:
+        return full((0, rest.size), 0)
+    coordinates = []
+    for extent in reversed(x.shape[1:]):
+        quotient = rest / dims.maximum(extent, 1)
+        coordinates.append(rest - quotient * extent)
+        rest = quotient
+    return stack([rest, *reversed(coordinates)])
+
+
+class Unique(NamedTuple):
+    """The distinct slices of a tensor, by position."""
+
+    firsts: Value
+    """Where each one first occurs."""
+    inverse: Value
+    """For each slice of the tensor, which of the distinct ones it is."""
+    counts: Value
+
+
+def unique(x: Value, axis: int, name: str, is_sorted: bool = True) -> Unique:
+    """In rising order, or else in order of first occurrence. NaNs count as equal."""
+    x = moveaxis(x, axis, 0)
+    size = x.shape[0]
+    rows = x.reshape(size, dims.product(x.shape[1:]))
+    order = _lexicographic_order(rows)
+    ordered = take(rows, order)
+    previous = take(ordered, maximum(arange(size) - 1, 0))
+    is_same = equal(ordered, previous)
+    if x.dtype in FLOATS:
+        is_same |= isnan(ordered) & isnan(previous)
+    is_first = ~is_same.min(1) | equal(arange(size), 0)
+
+    starts = true_positions(is_first, name)
+    counts = narrow(pad(starts, [(0, 1)], as_value(size)), 0, 1, starts.size) - starts
+    groups = cumulate(add, is_first.astype(INT64), 0) - 1
+    firsts, inverse = take(order, starts), Scatter()(full((size,), 0), order, groups)
+    if is_sorted:
+        return Unique(firsts, inverse, counts)
+    by_first = ArgSort()(firsts)
+    return Unique(
+        take(firsts, by_first), take(ArgSort()(by_first), inverse), take(counts, by_first)
+    )
+
+
+def _lexicographic_order(rows: Value) -> Value:
+    size, width = rows.shape
+    if width == 1:
+        return ArgSort()(rows[:, 0])
+
+    def sort_by_column(index: Dim, order: Value) -> list[Value]:
+        return [take(order, ArgSort()(take(rows[:, width - 1 - index], order)))]
+
+    return loop(sort_by_column, width, [arange(size)])[0]
+
+
+def slice_between(x: Value, axis: int, start: Value, stop: Value, step: int, name: str) -> Value:
+    """`slice_axis`, for bounds that are int64 scalars."""
+    extent = x.shape[normalize_axis(axis, x.rank)]
+    most = dims.upper_bound(extent)
+    low, high = (0, extent) if step > 0 else (-1, extent - 1)
+    first, end = (clip(where(at < 0, at + extent, at), low, high) for at in (start, stop))
+    stride = min(abs(step), max(1, most))
+    count = (maximum(end - first if step > 0 else first - end, 0) + (stride - 1)) / stride
+    size = measure(count, name, -(-most // stride))
+    offset = measure(maximum(first, 0), f"{name}_start", most)
+    return narrow(x, axis, offset, size, stride if step > 0 else -stride)
+
+
+def reshape_to(x: Value, shape: Sequence[Dim | Value], name: str) -> Value:
+    """`reshape`, where some sizes are int64 scalars. Any one size may be -1."""
+    known = dims.product(n for n in shape if not isinstance(n, Value) and n != -1)
+    most = dims.upper_bound(x.size) // max(1, dims.lower_bound(known))
+    given = abs(concatenate([as_value(size).reshape(1) for size in shape]).prod())
+    remainder = as_value(x.size) / maximum(given, 1)
+    return x.reshape(
+        measure(where(equal(size, -1), remainder, size), f"{name}_axis{axis}", most)
+        if isinstance(size, Value)
+        else size
+        for axis, size in enumerate(shape)
+    )

@@ -1,0 +1,1 @@
+"""The layers of neural networks, composed of the primitives."""
