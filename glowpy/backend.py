@@ -66,7 +66,7 @@ class Code:
     takes_addresses: bool = False
     """Whether each entry has a form that is given its tensors' addresses."""
     aliases: Mapping[str, str] = field(default_factory=dict)
-    """For some symbols, another name that the header should use in their place."""
+    """For some symbols, another name that the header gives to the code of shared libraries."""
 
     @property
     def needs(self) -> list[str]:
@@ -152,6 +152,12 @@ class Backend(ABC):
 
     has_entries: bool | None = None
     """Whether it builds a program with `entries`. By default, if it `has_glow_api`."""
+
+    fuses_conversions: bool = False
+    """Whether Quantize and Dequantize may pass `rules` and fusion as one element-wise step each.
+
+    `select` gets their primitives, within the groups.
+    """
 
     reserved_arena_bytes: int = 0
     """Room at the end of the arena for the code's own use."""

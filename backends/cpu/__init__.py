@@ -20,7 +20,7 @@ from glowpy.passes import Rule
 
 
 class CpuBackend(Backend):
-    has_glow_api = has_entries = True
+    has_glow_api = has_entries = fuses_conversions = True
     packaging = Packaging(portable_cpus={"avx2": "x86-64-v2", "avx512f": "x86-64-v3"})
 
     def __init__(self, options: BuildOptions) -> None:

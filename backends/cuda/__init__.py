@@ -22,7 +22,7 @@ from glowpy.spelling import spelled
 
 class CudaBackend(Backend):
     activation_codes = INT8  # Tensor cores want both operands of one sign.
-    has_entries = True
+    has_entries = fuses_conversions = True
     reserved_arena_bytes = plan.RESERVED_BYTES
     packaging = Packaging(
         TEMPLATES,

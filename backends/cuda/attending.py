@@ -1,7 +1,7 @@
 """Finding the three kernels that make up attention."""
 
 from glowpy.backends.cuda.kernels.attention import Attention, suits_a_block
-from glowpy.backends.cuda.kernels.products import Product
+from glowpy.backends.cuda.kernels.products import Gemm
 from glowpy.backends.cuda.kernels.rows import Rows
 from glowpy.graph import Function, Node, TensorType
 from glowpy.ops.linalg import MatMul
@@ -28,14 +28,14 @@ def _attention_ending_in(mixing: Node, function: Function) -> list[Node] | None:
         scoring = _matrices_source(weighting, position, function)
         if not scoring or not _is_matrix_product(scoring) or scores.shape != weights.shape:
             continue
-        assert isinstance(scoring.op, Product) and isinstance(mixing.op, Product)
+        assert isinstance(scoring.op, Gemm) and isinstance(mixing.op, Gemm)
         if suits_a_block(scoring.op, mixing.op):
             return [scoring, weighting, mixing]
     return None
 
 
 def _is_matrix_product(node: Node) -> bool:
-    return isinstance(node.op, Product) and isinstance(node.op.anchor.op, MatMul)
+    return isinstance(node.op, Gemm) and isinstance(node.op.anchor.op, MatMul)
 
 
 def _matrices_source(node: Node, position: int, function: Function) -> Node | None:
@@ -48,7 +48,7 @@ def _matrices_source(node: Node, position: int, function: Function) -> Node | No
 
 def _kernel_for(joined: Joined) -> Attention:
     scoring, weighting, mixing = (node.op for node in joined.nodes)
-    assert isinstance(scoring, Product) and isinstance(mixing, Product)
+    assert isinstance(scoring, Gemm) and isinstance(mixing, Gemm)
     assert isinstance(weighting, Rows)
     position = [isinstance(source, TensorType) for source in joined.sources[1]].index(True)
     return Attention(joined.group, scoring, weighting, mixing, position)

@@ -83,8 +83,8 @@ class Functions:
 
     def for_index(self, loop: Repeat) -> Launch:
         k = KernelWriter(self._slots)
-        k.line(f"{k.slot(loop.index)} = trip;")
-        return self._define("count", k, ["int64_t trip"])
+        k.line(f"{k.slot(loop.index)} = iteration;")
+        return self._define("count", k, ["int64_t iteration"])
 
     def _define(
         self,

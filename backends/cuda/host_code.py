@@ -74,11 +74,11 @@ def _write(w: Writer, items: Sequence[plan.Item]) -> None:
                         _write(w, block)
             case plan.Loop(trips, count, test, body):
                 length = str(trips) if isinstance(trips, int) else _decision(trips)
-                end, trip = w.let("trips", length, "int64_t"), w.name("trip")
+                end, index = w.let("trips", length, "int64_t"), w.name("iteration")
                 with w.block(
-                    f"for (int64_t {trip} = 0; {trip} < {end} && !queue.status; ++{trip})"
+                    f"for (int64_t {index} = 0; {index} < {end} && !queue.status; ++{index})"
                 ):
-                    w.line(f"{_launch(count, trip)};")
+                    w.line(f"{_launch(count, index)};")
                     if test:
                         w.line(f"if (!{_decision(test)}) break;")
                     _write(w, body)

@@ -1,6 +1,6 @@
 """From a program to the launches that run it.
 
-Checks and measured sizes stay on the device. The host waits only to learn which way to go.
+Checks and data-dependent sizes stay on the device. The host waits only to learn which way to go.
 """
 
 from collections.abc import Iterable, Iterator

@@ -18,7 +18,9 @@ def sort_scatter(op: Scatter, x: Value, indices: Value, updates: Value) -> Value
     from_end = indices + x.shape[0]
     rows = ops.where((indices < 0) & (from_end >= 0), from_end, indices)
     order = ArgSort()(rows)
-    return SortedScatter(op.combine)(x, ops.take(rows, order), ops.take(updates, order))
+    return SortedScatter(op.combine, op.in_bounds)(
+        x, ops.take(rows, order), ops.take(updates, order)
+    )
 
 
 RULES = (sort_scatter,)

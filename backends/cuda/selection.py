@@ -4,7 +4,7 @@ from glowpy.backends.cuda.attending import join_attention
 from glowpy.backends.cuda.kernels.base import CudaKernel
 from glowpy.backends.cuda.kernels.elementwise import Elements
 from glowpy.backends.cuda.kernels.indexing import Counting, Gathering, Scattering, SortedScatter
-from glowpy.backends.cuda.kernels.products import Product
+from glowpy.backends.cuda.kernels.products import Gemm
 from glowpy.backends.cuda.kernels.rows import Rows
 from glowpy.backends.cuda.kernels.scans import Cumulating
 from glowpy.backends.cuda.kernels.sorting import Sorting
@@ -43,7 +43,7 @@ def select_kernels(function: Function, target: Target, shares_weights: bool) -> 
         if group.anchor is None:
             kernel = Rows.choose(group, target) if group.rows else Elements(group)
         elif _suits_tiles(group.anchor):
-            kernel, operands[1] = Product.choose(group, operands, target, shares_weights)
+            kernel, operands[1] = Gemm.choose(group, operands, target, shares_weights)
         else:
             kernel = _KERNELS[type(group.anchor.op)](group)
         return node.with_operands(operands, kernel).result

@@ -17,6 +17,7 @@ _POISON = 0xFF
 
 class InterpreterBackend(Backend):
     activation_codes = UINT8
+    fuses_conversions = True
 
     def build(self, program: Program, weights: Array) -> Engine:
         return _Interpreter(program, weights)

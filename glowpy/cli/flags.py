@@ -10,6 +10,7 @@ from typing import Any, Self, TypeAlias
 import click
 
 from glowpy import options
+from glowpy.errors import UsageError
 from glowpy.options import FIELDS, CompileOptions, Option, choices_of, help_for
 from glowpy.spelling import spelling
 
@@ -133,11 +134,14 @@ def _read(option: Field[Any], _: click.Context, __: click.Parameter, given: Any)
 
 def _by_name(texts: Sequence[str], option: Option) -> dict[str, object]:
     values: dict[str, object] = {}
+    may_be_bare = "[=" in (option.metavar or "")
     for text in texts:
         name, equals, rest = text.rpartition("=")
-        if not equals and "[=" not in (option.metavar or ""):
+        if not equals and not may_be_bare:
             raise ValueError(f"expected {option.metavar}, not {text!r}")
         name, value = (name, option.parse(rest)) if equals else (text, None)
+        if may_be_bare and name in values:
+            raise UsageError(f"{option.flag} {name} is given twice")
         if values.setdefault(name, value) != value:
             raise ValueError(f"{name!r} is given twice")
     return values

@@ -12,7 +12,7 @@ from glowpy.compiler.pipeline import Observer, collector_paused, compile_functio
 from glowpy.errors import UnsupportedError, UsageError
 from glowpy.graph import Array, Composite, Function, Node
 from glowpy.graph.backward import dependents
-from glowpy.graph.composite import bodies_of
+from glowpy.graph.composite import bodies_of, weights_of
 from glowpy.ir import Program, build_weights
 from glowpy.ir.link import link
 from glowpy.ir.weights import add_initial_state
@@ -20,6 +20,7 @@ from glowpy.passes.interface_scales import input_scales, output_scales
 from glowpy.plugins import find_backend
 from glowpy.runtime.compiled import Compiled
 from glowpy.spelling import spelled
+from glowpy.support.mapped import spilling
 
 _ADDRESS_SPACE = 2**47
 
@@ -56,7 +57,7 @@ class Compiler:
         bounds: Mapping[str, int],
         initial: Mapping[str, Array] | None = None,
     ) -> Compiled:
-        """`bounds` are those that its measured sizes were given; `initial`, its states' values."""
+        """`bounds` are the user's, for data-dependent sizes. `initial` has the states' values."""
         program = self.plan(function)
         add_initial_state(program, initial or {})
         return self.build(program, bounds)
@@ -79,7 +80,8 @@ class Compiler:
 
         self._progress("Optimising")
         self._refuse_unsupported(function)
-        program = compile_function(function, self.backend, observe)
+        with spilling(weights_of(function)):
+            program = compile_function(function, self.backend, observe)
         program.input_scales = input_scales(function)
         program.output_scales = output_scales(function)
         needed = sum(program.region_sizes.values())

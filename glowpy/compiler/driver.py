@@ -10,7 +10,6 @@ from glowpy.compiler.partition import Partitioner
 from glowpy.compiler.specialising import Specialising
 from glowpy.errors import UsageError
 from glowpy.frontend import SizedModel
-from glowpy.frontend.unbound import missing_sizes
 from glowpy.graph import Function, Module
 from glowpy.options import CodeOptions, CompileOptions, cpu_list, part_of, thread_count
 from glowpy.quantize import Numerics
@@ -95,10 +94,10 @@ def _compile_entries(sources: Mapping[str, object], options: CompileOptions) -> 
         raise UsageError("a model with several entries cannot be split over devices")
     models = {entry: open_model(source, options).settled() for entry, source in sources.items()}
     for entry, model in models.items():
-        if not model.is_bounded:
+        if names := [*(symbol.name for symbol in model.unbound), *model.unranked]:
             raise UsageError(
-                f"several entries need a bound on every size, but in {entry!r} "
-                f"{missing_sizes(model)}"
+                f"several entries need a bound on every size, but {entry!r} leaves open "
+                f"{', '.join(map(repr, names))}; give dims or shapes, here or to glowpy.load"
             )
     compiler = compiler_or_partitioner(options, next(iter(models.values())).model.name)
     assert isinstance(compiler, Compiler)

@@ -19,6 +19,7 @@ from glowpy.ir.program import Instruction
 from glowpy.ir.schedule import schedule
 from glowpy.ir.updates import update_in_place
 from glowpy.passes import (
+    Rule,
     absorb,
     algebra,
     constants,
@@ -31,8 +32,8 @@ from glowpy.passes import (
     views,
 )
 from glowpy.passes.concats import extend_concats
+from glowpy.passes.integers import blocks, conversions
 from glowpy.passes.integers.products import widen_product
-from glowpy.passes.integers.reading import dequantize_where_read
 
 Passes: TypeAlias = dict[str, Callable[[Function], Function]]
 IrPass: TypeAlias = Callable[[Program], None]
@@ -40,26 +41,37 @@ Observer: TypeAlias = Callable[[str, Function | Program], None]
 """It sees the result of each pass. The IR's passes all change one program."""
 
 LOWERED = "extend concats"
-"""The last pass that leaves plain primitives, the same for every backend."""
+"""The last pass that is the same for every backend."""
 
 _SIMPLIFY = (*views.RULES, *constants.RULES, *algebra.RULES, *control.RULES)
 
 
 def graph_passes(backend: Backend) -> Passes:
-    codes = backend.activation_codes
-    prepare = (*_SIMPLIFY, widen_product) if codes is None else _SIMPLIFY
+    byte_type = backend.activation_codes
+    prepare = [*_SIMPLIFY, blocks.pack_table]
+    prepare += [widen_product] * (byte_type is None)
+    prepare += [conversions.lower_conversion] * (not backend.fuses_conversions)
     return {
         "lower": partial(rewrite, rules=[integers.lower_the_rest]),
         "keep conditions": lowering.keep_conditions,
         "simplify": partial(rewrite, rules=_SIMPLIFY),
-        "use integers": partial(integers.use_integers, simplify=_SIMPLIFY, codes=codes),
+        "use integers": partial(integers.use_integers, simplify=_SIMPLIFY, dtype=byte_type),
         "choose layouts": partial(rewrite, rules=(*_SIMPLIFY, *layout.RULES)),
         "absorb": partial(rewrite, rules=(*_SIMPLIFY, *absorb.RULES)),
         LOWERED: extend_concats,
-        "prepare for backend": lambda f: rewrite(f, (*prepare, *backend.rules(f))),
-        "dequantize where read": dequantize_where_read,
+        "prepare for backend": partial(_prepare, backend=backend, rules=prepare),
+        "dequantize where read": conversions.dequantize_where_read,
         "fuse": partial(fuse, rules=backend.fusion),
+        "lower conversions": partial(conversions.lower_in_groups, simplify=_SIMPLIFY),
     }
+
+
+def _prepare(function: Function, backend: Backend, rules: Sequence[Rule]) -> Function:
+    """Weights in blocks become floats only once the backend's rules have passed them over."""
+    rules = [*rules, *backend.rules(function)]
+    function = rewrite(function, rules)
+    has_blocks = any(blocks.lower_blocks.matches(node.op) for node in function.nodes)
+    return rewrite(function, [blocks.lower_blocks, *rules]) if has_blocks else function
 
 
 def kernel_passes(backend: Backend) -> Passes:
@@ -125,7 +137,7 @@ def _run(passes: Passes, function: Function, on_pass: Observer | None) -> Functi
 
 
 def _plan(fused: Function, backend: Backend, on_pass: Observer | None) -> Program:
-    program = generate(_run(kernel_passes(backend), fused, on_pass))
+    program = generate(_run(kernel_passes(backend), control.number_loops(fused), on_pass))
     for name, run_pass in IR_PASSES.items():
         run_pass(program)
         if on_pass:

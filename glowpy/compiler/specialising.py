@@ -25,7 +25,7 @@ from glowpy.runtime.workspace import NO_SIZE, SizeOverflowError
 from glowpy.spelling import Blank, spelled
 
 _HEADROOM = 4
-"""Generous, as a loop that was cut short asks for only one trip more."""
+"""Generous, as a loop that was cut short asks for only one iteration more."""
 
 
 class Compiles(Protocol):

@@ -14,9 +14,11 @@ from glowpy.frontend.sources import open_model
 from glowpy.frontend.state import check_state, updates_of, with_state
 from glowpy.graph import Array, Dim, DType, Function, Shape, Sizes, Symbol, TensorType, dims
 from glowpy.graph.arrays import sizes_of
+from glowpy.graph.composite import weights_of
 from glowpy.graph.dims import is_unbound, range_text
 from glowpy.loader import Model
 from glowpy.options import ModelOptions
+from glowpy.support.mapped import spilling
 
 
 class Variant:
@@ -112,7 +114,9 @@ class SizedModel:
 
     def guessing(self) -> Function:
         """The function, with the bounds in `guessed`."""
-        return self.variant.apply(self.original())
+        function = self.original()
+        with spilling(weights_of(function)):
+            return self.variant.apply(function)
 
     def original(self) -> Function:
         """That function before the variant changes it."""

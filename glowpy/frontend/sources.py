@@ -14,6 +14,7 @@ from glowpy.frontend.sizing import check_names
 from glowpy.graph import DType, Module
 from glowpy.graph.types import ELEMENT_TYPES, TENSOR_TYPES
 from glowpy.loader import Model
+from glowpy.loader.files import refuse_stranger
 from glowpy.plugins import find_loaders
 
 
@@ -50,8 +51,14 @@ def _parse(source: object) -> Model:
         if model := loader.open(source):
             return model
     if isinstance(source, Path):
-        problem = "is a folder with no model" if source.is_dir() else "is not a model"
-        raise ModelError(f"{source} {problem} in a known format ({', '.join(loaders)})")
+        formats = f"in a known format ({', '.join(loaders)})"
+        if source.is_dir():
+            raise ModelError(f"{source} is a folder with no model {formats}")
+        refuse_stranger(source)
+        raise ModelError(
+            f"{source} is not an ONNX model, nor any other {formats}; export the model to ONNX, "
+            "or download it again if it is cut off"
+        )
     raise UsageError(
         "expected a path, an onnx.ModelProto or a Module, or the paths of a Caffe2 predict net and "
         f"init net, not a {type(source).__name__}"

@@ -105,6 +105,10 @@ def bodies_within(function: Function) -> Iterator[Function]:
             yield from bodies_within(body)
 
 
+def weights_of(function: Function) -> Iterator[Array]:
+    return (x.array for each in (function, *bodies_within(function)) for x in each.constants)
+
+
 @lru_cache(maxsize=1024)
 def _definition(op: Composite, operands: tuple[TensorType, ...]) -> Function:
     return Function.trace(op.lower, operands)

@@ -65,7 +65,7 @@ class Function:
 
     @cached_property
     def schedule(self) -> list[Node | Symbol]:
-        """The nodes, each after those that it reads, and each measured symbol once it is known.
+        """The nodes, each after those that it reads, and each data-dependent symbol once known.
 
         Whatever mentions a symbol comes after it, as the symbol's own value cannot depend on that.
         """

@@ -1,4 +1,4 @@
-"""Building functions by running Python: measured sizes, and bodies that close over values."""
+"""Building functions by running Python: data-dependent sizes, and bodies that close over values."""
 
 from __future__ import annotations
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from glowpy.graph.dims import Dim, Shape
 from glowpy.graph.types import Array, DType, TensorType
+from glowpy.support.mapped import spilled
 
 if TYPE_CHECKING:
     from glowpy.graph.node import Node, Op
@@ -106,7 +107,7 @@ class Constant(Value):
     __slots__ = ("array",)
 
     def __init__(self, array: Any, name: str = "") -> None:
-        self.array: Array = np.asarray(array).view()
+        self.array: Array = spilled(np.asarray(array)).view()
         self.array.flags.writeable = False
         super().__init__(TensorType.of(self.array), name=name)
 

@@ -35,21 +35,25 @@ def eliminate_copies(actions: Sequence[Action]) -> list[Action]:
 
     for position in reversed(range(len(actions))):
         copy = current[position]
-        if not isinstance(copy, Copy) or isinstance(copy, Assign) or not (home := new_home(copy)):
+        if (
+            not isinstance(copy, Copy)
+            or isinstance(copy, Assign)
+            or not (place := destination_of(copy))
+        ):
             continue
         buffer = copy.inputs[0].buffer
         others = [at for at in users[buffer] if at != position and at in current]
         # The new address must mean the same from the buffer's first use on, and the copy be sure.
-        symbols = dims.symbols_in([home.layout.offset, *home.layout.strides])
+        symbols = dims.symbols_in([place.layout.offset, *place.layout.strides])
         start, end = blocks[position]
         valid_after = max([start, *(measured.get(s, -1) for s in symbols)])
         if not all(valid_after < at < end for at in (position, *others)):
             continue
-        moved = {at: new for at in others if (new := moved_to(current[at], buffer, home))}
+        moved = {at: new for at in others if (new := moved_to(current[at], buffer, place))}
         if len(moved) == len(others):
             del current[position]
             current.update(moved)
-            users[home.buffer].update(moved)
+            users[place.buffer].update(moved)
     return list(current.values())
 
 
@@ -61,7 +65,7 @@ def _innermost_blocks(actions: Sequence[Action]) -> list[tuple[int, int]]:
     return blocks
 
 
-def new_home(copy: Copy) -> View | None:
+def destination_of(copy: Copy) -> View | None:
     """The destination, seen in the shape of the source's buffer."""
     (source,) = copy.inputs
     if source.buffer.region is not Region.ARENA:
@@ -76,7 +80,7 @@ def new_home(copy: Copy) -> View | None:
     return copy.output.through(*reversed(inverses))
 
 
-def moved_to(step: Action, buffer: Buffer, home: View) -> Action | None:
-    moved = [home.through(*view.path) if view.buffer is buffer else view for view in step.views]
+def moved_to(step: Action, buffer: Buffer, place: View) -> Action | None:
+    moved = [place.through(*view.path) if view.buffer is buffer else view for view in step.views]
     views = [view for view in moved if view is not None]
     return step.with_views(views) if len(views) == len(moved) and step.accepts(views) else None

@@ -43,8 +43,8 @@ def follow(
                 case Nest(Branch() as branch, [if_true, if_false]):
                     yield from run(if_true if read(branch) else if_false)
                 case Nest(Repeat() as loop, [body]):
-                    for trip in range(dims.fixed(loop.trips, sizes)):
-                        assign(loop.index, trip)
+                    for iteration in range(dims.fixed(loop.trips, sizes)):
+                        assign(loop.index, iteration)
                         if loop.inputs and not read(loop):
                             break
                         yield from run(body)

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
+from glowpy import ops
 from glowpy.graph import Dim, Node, Op, TensorType, Value, dims
+from glowpy.graph.types import INTEGERS
+from glowpy.ops.indexing import Gather, Scatter
 from glowpy.ops.linalg import MatMul
 from glowpy.ops.reductions import Reduce
 from glowpy.ops.views import Broadcast, Layout, ViewOp
@@ -45,10 +49,22 @@ class Kernel(Op):
         """Whether it stores its result with these strides. It must store a dense one."""
         return True
 
+    @property
+    def updated_operand(self) -> int | None:
+        """The operand of which it changes only a part. Their memory may be the same."""
+        return None
+
+    @cached_property
+    def can_fail(self) -> bool:
+        """Whether some values of its operands make it stop with an error."""
+        return any(map(_can_fail, self.group.body.nodes))
+
     def can_overwrite(self, position: int) -> bool:
         """Whether each element of this operand is last read before that of the result is stored."""
         anchor = self.group.anchor
-        return anchor is None or position >= len(anchor.operands)
+        return (
+            anchor is None or position >= len(anchor.operands) or position == self.updated_operand
+        )
 
     @property
     def scratch_bytes(self) -> int:
@@ -63,6 +79,13 @@ class Kernel(Op):
     def __str__(self) -> str:
         ops = [node.op for node in self.group.body.nodes if not isinstance(node.op, Broadcast)]
         return "+".join(map(str, ops))
+
+
+def _can_fail(node: Node) -> bool:
+    if isinstance(node.op, Scatter):
+        return not node.op.in_bounds
+    divides = node.op in (ops.divide, ops.fmod) and node.result.dtype in INTEGERS
+    return divides or isinstance(node.op, Gather)
 
 
 def _flops(node: Node) -> Dim:

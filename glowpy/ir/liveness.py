@@ -25,7 +25,7 @@ def lifetimes(actions: Sequence[Action]) -> dict[Buffer, tuple[int, int]]:
     for position, action in enumerate(actions):
         for buffer in arena_buffers(action):
             found[buffer] = found.get(buffer, (position,))[0], position
-    # A buffer that is used both inside a loop and outside it must last through every trip.
+    # A buffer that is used both inside a loop and outside it must last through every iteration.
     for start, end in block_ends(actions).items():
         if isinstance(actions[start], Repeat):
             for buffer in {b for action in actions[start:end] for b in arena_buffers(action)}:

@@ -42,7 +42,7 @@ def _units(actions: Sequence[Action]) -> Iterator[_Unit]:
 
 
 def _with_copies_ahead(unit: _Unit) -> _Unit:
-    """A copy that every trip of a loop would repeat, such as a product's packing, goes first."""
+    """A copy that every iteration would repeat, such as a product's packing, goes first."""
     loop = unit[0]
     if not isinstance(loop, Repeat) or dims.lower_bound(loop.trips) < 1:
         return unit

@@ -2,12 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 
-from glowpy import ops
-from glowpy.graph import Function
-from glowpy.graph.types import INTEGERS
-from glowpy.ir.copies import moved_to, new_home
+from glowpy.ir.copies import destination_of, moved_to
 from glowpy.ir.inplace import may_share
 from glowpy.ir.program import (
     Action,
@@ -22,7 +18,6 @@ from glowpy.ir.program import (
     Repeat,
     Step,
 )
-from glowpy.ops.indexing import Gather, Scatter
 
 
 def update_in_place(program: Program) -> None:
@@ -61,12 +56,12 @@ def _without_copy(actions: list[Action], state: Buffer) -> list[Action] | None:
     span = _delayed(
         [replace(call, output=alone.whole), *map(renamed, actions[start + 1 : end])], state
     )
-    home = new_home(replace(copy, inputs=renamed(copy).inputs))
-    if span is None or home is None:
+    place = destination_of(replace(copy, inputs=renamed(copy).inputs))
+    if span is None or place is None:
         return None
     for at, action in enumerate(span):
         if alone in action.buffers:
-            moved = moved_to(action, alone, home)
+            moved = moved_to(action, alone, place)
             if moved is None:
                 return None
             if isinstance(moved, Call) and _writes(moved, state) and not may_share(moved, state):
@@ -114,15 +109,6 @@ def _depth(actions: Sequence[Action]) -> int:
 
 
 def _can_fail(action: Action) -> bool:
-    if isinstance(action, Call):
-        return _checks_operands(action.kernel.group.body)
-    return isinstance(action, Check | Measure)
-
-
-@lru_cache(maxsize=4096)
-def _checks_operands(body: Function) -> bool:
-    return any(
-        isinstance(node.op, Gather | Scatter)
-        or (node.op in (ops.divide, ops.fmod) and node.result.dtype in INTEGERS)
-        for node in body.nodes
+    return (
+        action.kernel.can_fail if isinstance(action, Call) else isinstance(action, Check | Measure)
     )

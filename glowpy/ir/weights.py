@@ -13,6 +13,7 @@ import numpy as np
 from glowpy.errors import UsageError
 from glowpy.graph import Array, TensorType
 from glowpy.ir.program import ALIGNMENT, Buffer, Program, Region
+from glowpy.support.mapped import is_large_and_mapped, temporary_array
 
 MAGIC = b"GLOWPY\x00\x01"
 FINGERPRINT_OFFSET = len(MAGIC)
@@ -50,8 +51,11 @@ def add_initial_state(program: Program, arrays: Mapping[str, Array]) -> None:
 
 
 def build_weights(program: Program) -> Array:
-    image = new_region(program.region_sizes[Region.CONSTANT])
-    for buffer in program.buffers(Region.CONSTANT):
+    """Large weights that were mapped from files give an image that is mapped too."""
+    buffers = list(program.buffers(Region.CONSTANT))
+    is_mapped = is_large_and_mapped(x.contents for x in buffers if x.contents is not None)
+    image = (temporary_array if is_mapped else new_region)(program.region_sizes[Region.CONSTANT])
+    for buffer in buffers:
         contents = buffer.contents
         assert contents is not None
         place = image[buffer.offset :][: contents.nbytes]

@@ -40,7 +40,7 @@ def size_name(name: str) -> str:
 
 
 def reserve_size_names(inputs: Iterable[Value]) -> None:
-    """Under an input's name and range, a measured size would pass for that dimension."""
+    """Under an input's name and range, a data-dependent size would pass for that dimension."""
     with suppress(UsageError):  # outside `measuring`, no size is measured
         taken = dims.symbols_in(dim for x in inputs for dim in x.shape)
         current_scope().names.update(symbol.name for symbol in taken)
@@ -64,7 +64,7 @@ class Measurer:
             self._memory = self._memory.parents
 
     def once(self, key: Hashable, build: Callable[[], _Result]) -> _Result:
-        """Share a result, and so its measured sizes, among the nodes that would repeat it."""
+        """Share a result, and so its data-dependent sizes, among the nodes that would repeat it."""
         if key not in self._memory:
             self._memory[key] = build()
         result: _Result = self._memory[key]

@@ -2,6 +2,8 @@
 
 import itertools
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from glowpy.errors import ModelError
@@ -14,6 +16,7 @@ _EXPORT = "export the model with torch.onnx.export"
 
 # Each pattern matches the start of a file that is often mistaken for a model.
 _LOOKALIKES = {
+    rb"\Z": "empty; download or export it again",
     rb"version https://git-lfs": "a Git LFS pointer, not the model; fetch it with `git lfs pull`",
     rb"/annex/objects/": "a git-annex pointer, not the model; fetch it with `git annex get`",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)": (
@@ -35,19 +38,35 @@ _LOOKALIKES = {
 _TELLING_BYTES = 512
 
 
+def refuse_stranger(path: Path) -> None:
+    """Say why a file holds no protobuf message, if that is plain to see."""
+    refuse_lookalike(_start(path), str(path))
+    if path.stat().st_size > LARGEST_MESSAGE:
+        raise ModelError(
+            f"{path} is over 2 GB, more than a model's file can hold; if it holds a model's "
+            "external data, name the .onnx file beside it"
+        )
+
+
 def read_message(path: Path) -> bytes:
     """The contents of a file that should hold one protobuf message."""
-    try:
+    refuse_stranger(path)
+    with _reading(path):
+        return path.read_bytes()
+
+
+def _start(path: Path) -> bytes:
+    with _reading(path):
         if path.exists() and not path.is_file():  # A pipe or a device might never end.
             raise ModelError(f"{path} is not a regular file; save the model to one")
         with path.open("rb") as file:
-            refuse_lookalike(file.read(_TELLING_BYTES), str(path))
-        if path.stat().st_size > LARGEST_MESSAGE:
-            raise ModelError(
-                f"{path} is over 2 GB, more than a model's file can hold; if it holds a model's "
-                "external data, name the .onnx file beside it"
-            )
-        return path.read_bytes()
+            return file.read(_TELLING_BYTES)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except FileNotFoundError:
         cause = "is a link to a file that does not exist" if path.is_symlink() else "does not exist"
         raise ModelError(f"{path} {cause}; check the path") from None

@@ -13,9 +13,9 @@ from glowpy.ops.views import Slice, ViewOp
 
 @dataclass(frozen=True)
 class Bands(Loop):
-    """Each trip gives the rows from `first` on, of the `extent` that the result has along `axis`.
+    """Each iteration gives the rows from `first` on, of the result's `extent` along `axis`.
 
-    Together the trips cover the result. They may overlap, and must then agree.
+    Together the iterations cover the result. They may overlap, and must then agree.
     """
 
     axis: int = field(kw_only=True)
@@ -23,8 +23,8 @@ class Bands(Loop):
     extent: Dim = field(kw_only=True)
 
     def result_types(self, operands: Sequence[TensorType]) -> Sequence[TensorType]:
-        (band,) = self.bodies[0].results
-        return [band.type.with_shape(replaced(band.shape, self.axis, self.extent))]
+        (strip,) = self.bodies[0].results
+        return [strip.type.with_shape(replaced(strip.shape, self.axis, self.extent))]
 
     def place_of(self, row: Shape) -> Sequence[ViewOp]:
         return [Slice(replaced((0,) * len(row), self.axis, self.first), row, (1,) * len(row))]
@@ -34,7 +34,7 @@ class Bands(Loop):
         result = np.empty(dims.fixed_shape(type.shape, sizes), type.dtype)
         for index in range(dims.fixed(self.trips, sizes)):
             known = {**sizes, self.index: index}
-            (band,) = self.bodies[0].evaluate(operands, known)
-            (place,) = self.place_of(band.shape)
-            place.bind(known).evaluate(result)[...] = band
+            (strip,) = self.bodies[0].evaluate(operands, known)
+            (place,) = self.place_of(strip.shape)
+            place.bind(known).evaluate(result)[...] = strip
         return [result]

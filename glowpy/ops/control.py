@@ -49,8 +49,8 @@ class Loop(ControlFlow):
 
     The body's first `carried` inputs start as the operands, and then are its own first results. Its
     other results are stacked along a new first axis. The index is a dimension, so taking a tensor's
-    row for this trip is a view. A loop that `stops_early` also ends when the first carried value
-    is false; the rows of the trips that were not made then hold anything.
+    row for this iteration is a view. A loop that `stops_early` also ends when the first carried
+    value is false; the rows of the iterations that were not made then hold anything.
     """
 
     index: Symbol
@@ -67,7 +67,7 @@ class Loop(ControlFlow):
         return self.carried
 
     def place_of(self, row: Shape) -> Sequence[ViewOp]:
-        """The views that lead from a stacked result to this trip's row, which has this shape."""
+        """The views that lead from a stacked result to this iteration's row, of this shape."""
         starts = (self.index.dim, *(0,) * len(row))
         return [Slice(starts, (1, *row), (1,) * len(starts)), Reshape(row)]
 
@@ -99,7 +99,7 @@ class Loop(ControlFlow):
 
     @cached_property
     def recording(self) -> "Loop":
-        """The same loop, with further results: what it carried into each trip."""
+        """The same loop, with further results: what it carried into each iteration."""
         return self.with_bodies(
             lambda body: body.replace(
                 outputs=numbered([*body.results, *body.inputs[: self.carried]])

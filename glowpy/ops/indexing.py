@@ -39,6 +39,8 @@ class Scatter(Primitive):
     """`x` with each row `indices[i]` replaced by `updates[i]`, or combined with it, in order."""
 
     combine: Map | None = None
+    in_bounds: bool = False
+    """Whether an earlier step has checked the indices. Then it can update state in place."""
 
     def infer(self, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
         fits = indices.dtype == INT64 and indices.rank == 1 and x.rank > 0

@@ -10,6 +10,7 @@ from glowpy.graph import Array, Dim, Gradients, Primitive, TensorType, Value, di
 from glowpy.ops.arrays.shaping import expand_dims, expect, narrow
 from glowpy.ops.axes import normalize_axis, replaced
 from glowpy.ops.elementwise import Operand, full
+from glowpy.support import mapped
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,9 @@ class Concat(Primitive):
         return parts[0].with_shape(replaced(parts[0].shape, self.axis, total))
 
     def evaluate(self, *parts: Array) -> Array:
-        return np.concatenate(parts, self.axis)
+        # Padding a weight is a concatenation, and one weight may be most of a model.
+        shape = replaced(parts[0].shape, self.axis, sum(x.shape[self.axis] for x in parts))
+        return np.concatenate(parts, self.axis, out=mapped.empty(shape, parts[0].dtype))
 
     def gradient(self, dy: Value, y: Value, *parts: Value) -> Gradients:
         ends = itertools.accumulate((part.shape[self.axis] for part in parts), initial=0)

@@ -73,7 +73,7 @@ class Window:
     def positions(self, x: TensorType) -> Shape:
         """How many times the window fits along each spatial axis of `x`."""
         require(x.rank == self.rank + 2, f"a {self.rank}-D window does not suit {x}")
-        # Kernels keep a constant row of this length, for their padding or to sum a pool's codes.
+        # Kernels keep a constant row of this length, for their padding or to sum a pool's integers.
         limits.CHANNELS.check(dims.lower_bound(x.shape[-1]), "a window's input")
         for end in (end for ends in self.pads for end in ends):
             limits.ELEMENTS.check(max(dims.lower_bound(end), -dims.upper_bound(end)), "a padding")

@@ -13,8 +13,9 @@ from glowpy import ops
 from glowpy.graph import Constant, Dim, Value, dims
 from glowpy.graph.types import FLOAT32, FLOAT64, INT32
 from glowpy.ops.axes import replaced
-from glowpy.ops.elementwise import Cast, Map
+from glowpy.ops.elementwise import Map
 from glowpy.ops.joining import Concat
+from glowpy.ops.layers.quantization import Conversion, Dequantize
 from glowpy.ops.linalg import MatMul
 from glowpy.ops.reductions import identity_of
 from glowpy.ops.windows import Convolution, WindowReduce
@@ -29,12 +30,9 @@ def _is_per_channel(x: Value) -> bool:
 
 def _is_product(x: Value) -> bool:
     """Of floats, or of integers and then dequantised. Either is linear in its second operand."""
-    if x.op != ops.multiply or not isinstance(x.operands[0].op, Cast):
-        return isinstance(x.op, Convolution | MatMul)
-    (sums,) = x.operands[0].operands
-    while sums.op in (ops.add, ops.subtract):  # what zero points contribute
-        sums = sums.operands[0]
-    return sums.dtype == INT32 and isinstance(sums.op, Convolution | MatMul)
+    if x.op == Conversion(Dequantize()):
+        return x.operands[0].dtype == INT32
+    return isinstance(x.op, Convolution | MatMul)
 
 
 def _product_and_bias(x: Value, shared: Shared) -> tuple[Value, Value | None] | None:
@@ -57,7 +55,7 @@ def scale_weights(op: Map, x: Value, scale: Value, *, shared: Shared) -> Value |
     if match is None or not _is_per_channel(scale):
         return None
     product, bias = match
-    data, weights = product.operands
+    data, weights, *zero = product.operands
     if not isinstance(source := compact(weights), Constant):
         return None
     with np.errstate(all="ignore"):
@@ -66,7 +64,7 @@ def scale_weights(op: Map, x: Value, scale: Value, *, shared: Shared) -> Value |
         return None
     assert product.node
     new_weights = ops.broadcast_to(Constant(scaled, source.name), weights.shape)
-    product = product.node.with_operands([data, new_weights]).result
+    product = product.node.with_operands([data, new_weights, *zero]).result
     return product if bias is None else product + op(bias, scale)
 
 

@@ -72,24 +72,26 @@ class Int8(Format):
     def compute(
         self, layer: Layer, narrow: Callable[[Value], Value], new: Callable[[Value], Value]
     ) -> Value:
-        node, (codes, scales) = layer.node, self._weights_of(layer)
+        node, (integers, scales) = layer.node, self._weights_of(layer)
         if layer.is_table:
             indices = new(node.operands[1])
-            rows = ops.Dequantize()(node.op(codes, indices), node.op(scales, indices))
+            rows = ops.Dequantize()(node.op(integers, indices), node.op(scales, indices))
             return rows.astype(node.result.dtype)
         assert layer.weights_at is not None
         (data,) = layer.data
         shape = node.operands[layer.weights_at].shape
         factors = [_dequantized(narrow(data), self._ways[data])]
-        factors.insert(layer.weights_at, ops.broadcast_to(ops.Dequantize()(codes, scales), shape))
+        factors.insert(
+            layer.weights_at, ops.broadcast_to(ops.Dequantize()(integers, scales), shape)
+        )
         biases = [new(bias).astype(FLOAT32) for bias in node.operands[2:]]
         return Node(node.op, [*factors, *biases]).result.astype(node.result.dtype)
 
     def _weights_of(self, layer: Layer) -> tuple[Value, Value]:
         key = Constant(layer.weights).place, layer.weights.shape, layer.shared_axes
         if key not in self._weights:
-            codes, scales = quantize_weights(layer.weights, layer.shared_axes, self._schema)
-            self._weights[key] = Constant(codes, layer.weights_name), Constant(scales)
+            integers, scales = quantize_weights(layer.weights, layer.shared_axes, self._schema)
+            self._weights[key] = Constant(integers, layer.weights_name), Constant(scales)
         return self._weights[key]
 
 
@@ -97,19 +99,19 @@ def _quantized(x: Value, way: Quantization) -> Value:
     return ops.Quantize(INT8)(x.astype(FLOAT32), *_parameters(way))
 
 
-def _dequantized(codes: Value, way: Quantization) -> Value:
-    return ops.Dequantize()(codes, *_parameters(way))
+def _dequantized(integers: Value, way: Quantization) -> Value:
+    return ops.Dequantize()(integers, *_parameters(way))
 
 
 def with_integer_inputs(function: Function, profile: Profile, schema: Schema) -> Function:
     """State stays float, as no caller sees it."""
     floats = [x for x in function.inputs if x.dtype in FLOATS and x not in function.updates]
-    codes = {x: Placeholder(TensorType(INT8, x.shape), x.name) for x in floats}
+    integers = {x: Placeholder(TensorType(INT8, x.shape), x.name) for x in floats}
     values: dict[Value, Value] = {
-        x: _dequantized(codes[x], profile.quantization(x.name, schema)).astype(x.dtype)
+        x: _dequantized(integers[x], profile.quantization(x.name, schema)).astype(x.dtype)
         for x in floats
     }
-    return function.substitute(values).replace(inputs=[codes.get(x, x) for x in function.inputs])
+    return function.substitute(values).replace(inputs=[integers.get(x, x) for x in function.inputs])
 
 
 def with_integer_outputs(function: Function, profile: Profile, schema: Schema) -> Function:
@@ -125,7 +127,7 @@ def _parameters(way: Quantization) -> tuple[Value, Value]:
 
 
 def _shared_ranges(plan: Plan, ranges: Mapping[str, Range]) -> dict[Value, Range]:
-    """One range for all the tensors between which codes move, so that none is requantised.
+    """One range for all the tensors between which integers move, so that none is requantised.
 
     Only those that are read count: what a MaxPool discards may as well saturate.
     """

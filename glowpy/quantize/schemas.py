@@ -34,7 +34,7 @@ def quantization_of(span: Range, schema: Schema) -> Quantization:
 
 
 def quantize_weights(weights: Array, axes: tuple[int, ...], schema: Schema) -> tuple[Array, Array]:
-    """The codes, and one scale for each slice along `axes`. Weights are always symmetric."""
+    """The integers, and one scale for each slice along `axes`. Weights are always symmetric."""
     wide = weights.astype(FLOAT32, copy=False)
     scales = _usable(np.abs(wide).max(axes, keepdims=True).astype(FLOAT64) / 127, schema)
     return np.rint(wide / scales).astype(INT8), scales

@@ -18,10 +18,11 @@ from glowpy.device.dlpack import host_or_device_array
 from glowpy.errors import BundleError, RunError
 from glowpy.graph import Array, dims
 from glowpy.graph.arrays import as_arrays
+from glowpy.ir import new_region
 from glowpy.options import thread_count
 from glowpy.plugins import find_backend
 from glowpy.runtime.device_workspace import DeviceWorkspace
-from glowpy.runtime.executable import DefaultMemory, Runnable
+from glowpy.runtime.executable import Runnable, Shared
 from glowpy.runtime.memory import Memory, aligned_copy
 from glowpy.runtime.workspace import HostWorkspace
 
@@ -33,12 +34,12 @@ class Compiled(Runnable):
         engine: Engine,
         weights: Array | None,
         threads: int,
-        shared: DefaultMemory | None = None,
+        shared: Shared | None = None,
     ) -> None:
         """`shared` is given to each of a bundle's several entries."""
         signature = build.signature
-        super().__init__(signature.states, shared)
-        self.build, self.threads, self._engine, self._weights = build, threads, engine, weights
+        super().__init__(signature.states, shared or Shared(weights))
+        self.build, self.threads, self._engine = build, threads, engine
         self.inputs, self.outputs = signature.input_types, signature.output_types
         self.is_foreign = engine.is_foreign
         self.clock = engine.clock if isinstance(engine, DeviceEngine) else perf_counter
@@ -49,7 +50,7 @@ class Compiled(Runnable):
         self._assigned = states.intersection(self.outputs).difference(self.inputs)
         self._others: dict[str, Compiled] = {}
         if build.other_entries and not shared:
-            first = Compiled(build, engine, weights, threads, self._default)
+            first = Compiled(build, engine, weights, threads, self._shared)
             self.entries = {name: first.entry(name) for name in build.entries}
             self._others = first._others
 
@@ -66,7 +67,9 @@ class Compiled(Runnable):
         if name not in self._others:
             build = self.build.starting_at(name)
             engine = find_backend(build.backend)(build.options).load(self.bundle.code)
-            self._others[name] = Compiled(build, engine, self._weights, self.threads, self._default)
+            self._others[name] = Compiled(
+                build, engine, self._shared.weights, self.threads, self._shared
+            )
         return self._others[name]
 
     @property
@@ -75,7 +78,7 @@ class Compiled(Runnable):
 
     @cached_property
     def _initial_state(self) -> dict[str, Array]:
-        signature, weights = self.build.signature, self._weights
+        signature, weights = self.build.signature, self._shared.weights
         tensors = {name: tensor for name, tensor in signature.inputs.items() if tensor.initial}
         if tensors and weights is None:
             weights = self._engine.embedded_weights(signature.constant_bytes)
@@ -95,11 +98,11 @@ class Compiled(Runnable):
         try:
             if isinstance(workspace, HostWorkspace):
                 arrays = as_arrays(self.inputs, inputs)
-                outputs = workspace.run(self._weights, arrays, self.threads, on_step)
+                outputs = workspace.run(self._shared.weights, arrays, self.threads, on_step)
             else:
-                assert self._weights is not None
+                assert self._shared.weights is not None
                 arrays = as_arrays(self.inputs, inputs, host_or_device_array)
-                outputs = workspace.run(self._weights, arrays)
+                outputs = workspace.run(self._shared.weights, arrays)
         except RunError:
             if overflow := workspace.overflow():
                 raise overflow from None
@@ -113,10 +116,15 @@ class Compiled(Runnable):
         is_timed = self.build.options.instrument
         workspace: HostWorkspace | DeviceWorkspace
         if isinstance(engine, DeviceEngine) and not (is_timed or memory.keeps_state_on_host):
-            session = memory.sessions.get(self._default) or engine.open_session()
-            memory.sessions[self._default] = session
+            session = memory.sessions.get(self._shared) or engine.open_session()
+            memory.sessions[self._shared] = session
             workspace = DeviceWorkspace(signature, session, engine, memory.state)
         else:
+            if isinstance(mapped := self._shared.weights, np.memmap):
+                # From a file they would have no huge pages, and might be paged out between runs.
+                resident = new_region(len(mapped))
+                resident[...] = mapped
+                self._shared.weights = resident
             in_place = engine.code is not None and engine.code.takes_addresses and not is_timed
             workspace = HostWorkspace(signature, memory, engine, in_place)
         memory.workspaces[self] = workspace
@@ -129,7 +137,7 @@ class Compiled(Runnable):
     def bundle(self) -> Bundle:
         if self._engine.code is None:
             raise BundleError(f"the {self.build.backend} backend makes no bundles; use cpu")
-        return Bundle(self.build, self._engine.code, self._weights)
+        return Bundle(self.build, self._engine.code, self._shared.weights)
 
     def __repr__(self) -> str:
         if self.entries:

@@ -64,10 +64,12 @@ class Context:
 
 
 @dataclass(eq=False)
-class DefaultMemory:
-    """For the runs that have no context. A bundle's entries share it."""
+class Shared:
+    """What a bundle's entries have in common."""
 
+    weights: Array | None = None
     stateful: Memory = field(default_factory=Memory)
+    """For the runs that have no context."""
     idle: list[Memory] = field(default_factory=list)
     """Without state, each concurrent run gets memory of its own."""
 
@@ -75,9 +77,9 @@ class DefaultMemory:
 class Runnable(Executable):
     """What our executables have in common: all but `execute`."""
 
-    def __init__(self, states: Collection[str], default: DefaultMemory | None = None) -> None:
+    def __init__(self, states: Collection[str], shared: Shared | None = None) -> None:
         self.states = states
-        self._default = default or DefaultMemory()
+        self._shared = shared or Shared()
         self._keeps_state = bool(states)
 
     @abstractmethod
@@ -97,9 +99,9 @@ class Runnable(Executable):
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         if self._keeps_state:
-            return self.run_with_state(self._default.stateful, inputs)
+            return self.run_with_state(self._shared.stateful, inputs)
         # A list's pop and append are atomic, so this needs no lock.
-        idle = self._default.idle
+        idle = self._shared.idle
         try:
             memory = idle.pop()
         except IndexError:

@@ -20,7 +20,7 @@ _REMEMBERED_SHAPES = 1024
 # Copying a smaller tensor takes less time than Python needs to find its address.
 _LEAST_IN_PLACE = 1 << 15
 NO_SIZE = 2**31 - 1
-"""From here up, a measured size comes from data that is wrong, and no bound would help."""
+"""From here up, a data-dependent size comes from data that is wrong, and no bound would help."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Views:
 
 
 class SizeOverflowError(RunError):
-    """A measured size came out above its bound. If a larger one would help, `limit` names it."""
+    """A data-dependent size is above its bound. If a larger one would help, `limit` names it."""
 
     def __init__(self, symbol: Symbol, needed: int, limit: str | None) -> None:
         detail = f"{symbol} reached {needed}, above its bound of {symbol.high}"

@@ -45,7 +45,7 @@ NODES = Limit(200_000, "nodes, with functions inlined and loops unrolled")
 NESTING = Limit(32, "levels of functions, branches and loops")
 LOOP_NESTING = Limit(8, "levels of loops")
 """A body is traced at least twice each time that its loop is, so each level doubles the work."""
-SUBGRAPHS = Limit(10_000, "subgraphs, counting each unrolled trip and each trace of a loop")
+SUBGRAPHS = Limit(10_000, "subgraphs, counting each unrolled iteration and each trace of a loop")
 UNROLLED_TRIPS = Limit(4096, "trips that must be unrolled")
 OPERATIONS = Limit(2_000_000, "operations")
 OPERATIONS_OF_A_NODE = Limit(50_000, "operations")

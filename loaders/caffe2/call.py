@@ -35,13 +35,13 @@ _REQUIRED: Any = object()
 class Quantized:
     """An Int8 blob, which carries its own scale and zero point."""
 
-    codes: Value
+    integers: Value
     scale: Value
     zero: Value
 
     @property
     def real(self) -> Value:
-        return ops.Dequantize()(self.codes, self.scale, self.zero)
+        return ops.Dequantize()(self.integers, self.scale, self.zero)
 
 
 Blob: TypeAlias = Value | Quantized

@@ -51,7 +51,7 @@ class Caffe2Model(Model):
     def convert(
         self, inputs: Mapping[str, Value], outputs: Sequence[str] | None = None
     ) -> dict[str, Value]:
-        """An output that is an Int8 blob gives its codes."""
+        """An output that is an Int8 blob gives its integers."""
         steps, wanted = self._select(outputs)
         reserve_size_names(inputs.values())
         blobs: dict[str, Blob] = dict(inputs)
@@ -108,4 +108,4 @@ class Caffe2Model(Model):
 
 
 def _tensor_in(blob: Blob) -> Value:
-    return blob.codes if isinstance(blob, Quantized) else blob
+    return blob.integers if isinstance(blob, Quantized) else blob

@@ -25,7 +25,8 @@ class OnnxLoader(Loader):
         if isinstance(source, bytes):
             return OnnxModel(parse_model(source, "the serialised model"))
         if isinstance(source, str | os.PathLike) and not Path(source).is_dir():
-            return OnnxModel(read_model(Path(source)), Path(source))
+            proto = read_model(Path(source))
+            return None if proto is None else OnnxModel(proto, Path(source))
         return None
 
     def write(self, module: Module, path: Path) -> bool:

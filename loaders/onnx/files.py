@@ -11,29 +11,41 @@ from google.protobuf.message import DecodeError
 from glowpy.errors import ModelError
 from glowpy.loader.files import is_text, read_message, refuse_deep_text, refuse_lookalike
 
+# A binary model starts with field 1, the IR version.
+_STARTS_AS_ONNX = re.compile(rb"\x08[\x01-\x3f]")
+
 _TEXT_ERRORS = (
     *(text_format.ParseError, json_format.ParseError, onnx.parser.ParseError, DecodeError),
     *(ValueError, IndexError, RuntimeError),  # ONNX's parser, on a number that is out of range
 )
 
 
-def read_model(path: Path) -> onnx.ModelProto:
-    """The model in a file. Its external data stays where it is."""
-    return parse_model(read_message(path), str(path))
+def read_model(path: Path) -> onnx.ModelProto | None:
+    """The model in a file, unless the file may be another format's. External data stays put."""
+    try:
+        data = read_message(path)
+    except ModelError:  # If no other loader takes it, the frontend says what is wrong.
+        return None
+    # Other formats are protobuf messages too, so a damaged one is ours only by its name.
+    if path.suffix.lower() == ".onnx" and _STARTS_AS_ONNX.match(data):
+        return parse_model(data, str(path))
+    return _parse(data, str(path))
 
 
 def parse_model(data: bytes, label: str) -> onnx.ModelProto:
-    """The encoding is told from the content, as file names are not to be trusted."""
-    if not data:
-        raise ModelError(f"{label} is empty; download or export it again")
     refuse_lookalike(data, label)
-    model = _parse_text(data, label) if is_text(data) else _parse_binary(data)
-    if model is not None and model.HasField("graph") and model.opset_import:
+    if (model := _parse(data, label)) is not None:
         return model
-    # A binary model starts with field 1, the IR version.
-    if re.match(rb"\x08[\x01-\x3f]", data):
+    if _STARTS_AS_ONNX.match(data):
         raise ModelError(f"{label} is cut off or damaged; download or export it again")
     raise ModelError(f"{label} is not an ONNX model; export the model to ONNX")
+
+
+def _parse(data: bytes, label: str) -> onnx.ModelProto | None:
+    """The encoding is told from the content, as file names are not to be trusted."""
+    model = _parse_text(data, label) if is_text(data) else _parse_binary(data)
+    is_whole = model is not None and model.HasField("graph") and model.opset_import
+    return model if is_whole else None
 
 
 def _parse_binary(data: bytes) -> onnx.ModelProto | None:

@@ -57,14 +57,16 @@ def test_a_size_with_no_bound_grows_until_it_fits(backend, tmp_path):
 
 def test_the_users_own_bound_does_not_grow(backend):
     exe = glowpy.compile(RANGES, backend=backend, dims={"b": (0, 4)})
-    with pytest.raises(glowpy.RunError, match=r"b reached 5, .* of 4; .* --dim b=0\.\.N") as error:
+    with pytest.raises(
+        glowpy.RunError, match=r"b reached 5, .* of 4; .* dims={'b': \(0, N"
+    ) as error:
         exe.run(counts(1, 5))
     assert str(pickle.loads(pickle.dumps(error.value))) == str(error.value)
     assert_ranges(exe.run(counts(1000, 4)), 1000, 4)
 
 
 def test_all_missing_bounds_are_named_at_once():
-    with pytest.raises(UnboundSizeError, match=r"--dim a=0\.\.N --dim b=0\.\.N"):
+    with pytest.raises(UnboundSizeError, match=r"dims={'a': \(0, N\), 'b': \(0, N\)}"):
         glowpy.load(RANGES)
 
 
@@ -88,7 +90,7 @@ def test_a_bundle_writes_the_sizes_and_names_one_that_overflows(tmp_path):
     glowpy.compile(RANGES, dims={"a": (0, 9), "b": (0, 4)}).save(tmp_path)
     slots = json.loads((tmp_path / "m.json").read_text())["dimensions"]
     assert [(d["name"], d["written_by"]) for d in slots] == [("a", "bundle"), ("b", "bundle")]
-    with pytest.raises(glowpy.RunError, match="--dim b="):
+    with pytest.raises(glowpy.RunError, match=r"dims=\{'b'"):
         glowpy.load_bundle(tmp_path).run(counts(1, 5))
 
     main = Main(tmp_path)

@@ -5,7 +5,7 @@ import pytest
 
 import glowpy
 from glowpy import ops
-from tests.sample_models import FASHION, normal
+from tests.sample_models import FASHION, normal, parse
 
 
 def doubling(high=8):
@@ -52,3 +52,17 @@ def test_a_loaded_model_compiles_as_its_file_does():
     inputs = {"image": normal(2, 1, 28, 28)}
     ours, theirs = (glowpy.compile(m, backend="interpreter").run(inputs) for m in (module, FASHION))
     np.testing.assert_array_equal(ours["probabilities"], theirs["probabilities"])
+
+
+def test_a_module_as_a_networkx_graph():
+    module = glowpy.load(
+        parse("m (float[2] x) => (float[] y) { a = Relu(x) b = Neg(a) y = Add(a, b) }")
+    )
+    graph = glowpy.to_networkx(module)
+    operators = dict(graph.nodes(data="operator"))
+    edges = {
+        (operators[a], operators[b], *tensors) for a, b, tensors in graph.edges(data="tensors")
+    }
+    assert edges == {("Relu", "negative", "a"), ("Relu", "add", "a"), ("negative", "add", "b")}
+    assert {str(type) for _, type in graph.nodes(data="type")} == {"float32[2]"}
+    assert [name for _, name in graph.nodes(data="name")] == [x.origin for x in module.main.nodes]

@@ -237,4 +237,4 @@ def test_the_object_needs_no_library_and_exports_only_its_api(tmp_path, cpu):
     save(FASHION, tmp_path, dims={"batch": 1}, target="x86_64-linux-gnu", cpu=cpu)
     lines = execute("nm", "--extern-only", tmp_path / "fashion.o").stdout.splitlines()
     symbols = {line.split()[-1] for line in lines} - {"memcpy", "memmove", "memset"}
-    assert symbols == {"fashion", "fashion_parallel", "fashion_verify"}
+    assert symbols == {"fashion", "fashion_parallel", "fashion_with_addresses", "fashion_verify"}

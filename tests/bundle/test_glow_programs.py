@@ -270,8 +270,8 @@ def test_python_and_the_starter_program_run_any_style(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"backend": "cuda", "bundle_api": "dynamic"}, "cuda backend cannot honour --bundle-api"),
-        ({"backend": "cuda", "instrument_ir": True}, "cuda backend cannot honour --instrument-ir"),
+        ({"backend": "cuda", "bundle_api": "dynamic"}, "cuda backend cannot honour bundle_api"),
+        ({"backend": "cuda", "instrument_ir": True}, "cuda backend cannot honour instrument_ir"),
         ({"bundle_api": "both"}, "bundle_api must be one of static, dynamic"),
         ({"weights_text": True, "embed_weights": True}, "choose one"),
         ({"entry": "main"}, "an entry cannot be named 'main'"),

@@ -10,6 +10,7 @@ import glowpy
 from glowpy.backend import BuildOptions
 from glowpy.cli import commands
 from glowpy.compiler.compiler import Compiler
+from glowpy.ops.arrays.selection import update_slices
 from tests.bundle.test_entries import ADDING, ONES
 from tests.c_programs import Main, build_program, execute
 from tests.sample_models import parse
@@ -67,3 +68,17 @@ def test_a_failed_run_does_not_keep_the_state_that_it_was_given():
     with pytest.raises(glowpy.RunError):
         executable.run({"step": np.array(0), "n": np.array(50)})
     assert executable.run({"step": np.array(1)})["m"] == 2
+
+
+def test_a_cache_is_updated_in_place_and_a_wild_position_changes_nothing():
+    module = glowpy.Module()
+    cache, rows = module.input("cache", (2, 3, 4096, 8)), module.input("rows", (2, 3, 1, 8))
+    updated = update_slices(cache, 2, module.input("at", (2, 1, 1), np.int64), rows)
+    module.define({"sums": updated.sum((1, 2, 3)), "next": updated})
+    executable = glowpy.compile(module, state={"next": "cache"}, outputs=["sums"])
+    assert executable.build.signature.arena_bytes < 10_000
+    ones = np.ones((2, 3, 1, 8), np.float32)
+    assert executable.run({"rows": ones, "at": [[[0]], [[9]]]})["sums"].tolist() == [24, 24]
+    with pytest.raises(glowpy.RunError, match="index"):
+        executable.run({"rows": ones, "at": [[[1]], [[4096]]]})
+    assert executable.run({"rows": ones, "at": [[[0]], [[-1]]]})["sums"].tolist() == [24, 48]

@@ -5,7 +5,7 @@ import pytest
 
 from glowpy import ops
 from glowpy.backends.cpu.kernels.chains import Chain
-from glowpy.backends.cpu.kernels.products import Product
+from glowpy.backends.cpu.kernels.products import Gemm
 from glowpy.backends.cpu.kernels.winograd import Winograd
 from glowpy.graph import Symbol
 from glowpy.ir import Call, Region
@@ -62,7 +62,7 @@ def test_winograd_takes_weights_at_run_time_where_enough_pixels_repay_that(cpu, 
         return function_of(lambda x, w: op(x, w[::-1, ::-1]), (*pixels, 120), (*size, 120, 90))
 
     assert isinstance(kernels_of(checked(convolving(4, 21, 30), cpu))[-1], Winograd)
-    assert isinstance(kernels_of(plan(convolving(1, 4, 9), "cpu", cpu=cpu)[0])[-1], Product)
+    assert isinstance(kernels_of(plan(convolving(1, 4, 9), "cpu", cpu=cpu)[0])[-1], Gemm)
 
 
 def test_code_for_many_threads_has_many_pieces_and_the_same_results():
@@ -72,7 +72,7 @@ def test_code_for_many_threads_has_many_pieces_and_the_same_results():
 
     function = function_of(build, (1, 28, 28, 256))
     one, many = (Runner(function, threads=threads) for threads in (1, 64))
-    assert all(kernel.slots >= 48 for kernel in kernels_of(many.program))
+    assert all(kernel.workers >= 48 for kernel in kernels_of(many.program))
     arrays = random_arrays(function)
     assert many(arrays, threads=5)[0].tobytes() == one(arrays)[0].tobytes()
 
@@ -87,7 +87,7 @@ def test_code_for_many_threads_has_many_pieces_and_the_same_results():
 )
 def test_winograd_is_not_chosen_where_it_does_not_apply(window, options):
     function = function_of(lambda x: Convolution(window)(x, weight(3, 3, 64, 64)), (1, 30, 30, 64))
-    assert isinstance(kernels_of(plan(function, "cpu", **options)[0])[0], Product)
+    assert isinstance(kernels_of(plan(function, "cpu", **options)[0])[0], Gemm)
 
 
 @pytest.mark.parametrize("cpu", CPUS)

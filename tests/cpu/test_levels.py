@@ -127,7 +127,7 @@ def test_no_level_needs_more_scratch_than_was_planned(seed):
     function = function_of(lambda x: layer(x, weight(*size, depth, width)), shape)
     for kernel in kernels_of(plan(function, "cpu", cpu=LIST, threads=4)[0]):
         for cpu in OLDER:
-            assert kernel.retargeted(resolve_target(cpu=cpu)).slot_bytes <= kernel.slot_bytes
+            assert kernel.retargeted(resolve_target(cpu=cpu)).worker_bytes <= kernel.worker_bytes
 
 
 def test_bands_under_a_memory_limit():

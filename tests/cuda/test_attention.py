@@ -70,4 +70,4 @@ def test_long_attention_takes_any_row_program(order):
 )
 def test_what_is_nearly_attention_stays_apart(keys, build):
     function = function_of(lambda q, k, v: build(q @ k, v), (2, 8, 4), (2, 4, keys), (2, keys, 4))
-    assert kernels_of(function) == ["Product", "Rows", "Product"]
+    assert kernels_of(function) == ["Gemm", "Rows", "Gemm"]

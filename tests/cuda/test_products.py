@@ -86,7 +86,7 @@ def test_products_of_a_few_rows(monkeypatch, dtype, order):
     kinds = {
         step.kernel.variant.tile.kind
         for step in run.program.steps
-        if isinstance(getattr(step, "kernel", None), products.Product)
+        if isinstance(getattr(step, "kernel", None), products.Gemm)
     }
     assert kinds == {"dot"}
     assert_agrees(run, function, tolerance=2e-3 if dtype == "f2" else 1e-5)
@@ -149,7 +149,7 @@ def biased(y, bias):
 )
 def test_products_of_one_tensor_merge_if_their_epilogues_are_alike(epilogues, widths, count):
     function = function_of(lambda x: [*projections(x, epilogues, widths)], (2, M.dim, 24))
-    assert kernels_of(function).count("Product") == count
+    assert kernels_of(function).count("Gemm") == count
     if count == 1:
         assert_agrees(emulated(function), function, {M: 9})
 
@@ -190,7 +190,7 @@ def test_bytes_have_exact_sums_and_padding_of_their_zero_point(dtype, order):
         yield MatMul()(codes, weights(2, 600, 8))
 
     function = function_of(lambda x: [*build(x)], (2, 19, 16), dtype=dtype)
-    assert sorted(kernels_of(function)) == ["Attention", "Channelwise", "Channelwise", "Product"]
+    assert sorted(kernels_of(function)) == ["Attention", "Channelwise", "Channelwise", "Gemm"]
     arrays = [rng.integers(0, 256, (2, 19, 16)).astype(dtype)]
     assert_close(emulated(function, order)(arrays), function.evaluate(arrays))
 

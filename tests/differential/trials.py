@@ -51,7 +51,7 @@ def _features_of(program):
     states = [program.inputs[name] for name in program.states]
     for call in (action for action in program.actions if isinstance(action, Call)):
         name, anchor = type(call.kernel).__name__, call.kernel.group.anchor
-        is_product = anchor is not None and name in ("Product", "Channelwise")
+        is_product = anchor is not None and name in ("Gemm", "Channelwise")
         features.add(f"{name} of {anchor.operands[0].dtype}" if is_product else name)
         if call.output.buffer in states:
             features.add("state updated in place")

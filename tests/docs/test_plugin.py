@@ -47,7 +47,7 @@ def test_it_computes_what_the_operators_mean(site, build):
     ],
 )
 def test_it_refuses_the_rest(site, function, reason):
-    with pytest.raises(glowpy.UnsupportedError, match=f"{reason}.*--device cpu"):
+    with pytest.raises(glowpy.UnsupportedError, match=f"{reason}.*devices=.*'cpu'"):
         glowpy.compile(glowpy.Module.of(function), backend="plain-c")
 
 

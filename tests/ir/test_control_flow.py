@@ -148,7 +148,7 @@ def test_a_measured_size_is_a_dimension_like_any_other(prepare):
 
 
 def test_a_measured_size_needs_a_bound():
-    with pytest.raises(UnboundSizeError, match="--dim rows="):
+    with pytest.raises(UnboundSizeError, match=r"dims=\{'rows'"):
         measured(leading_rows, (5, 8))
 
 

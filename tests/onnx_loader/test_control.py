@@ -110,7 +110,7 @@ def test_a_loop_without_rows_needs_no_bound(operands):
 
 def test_rows_need_a_bound_on_the_trips():
     model = looping(UNTIL_LARGE, "y, rows")
-    with pytest.raises(UnboundSizeError, match="--dim y="):
+    with pytest.raises(UnboundSizeError, match=r"dims=\{'y'"):
         convert(model, *trips(1))
     assert_runs_agree(model, *trips(1, 3, 100), bounds={"y": 9})
     function = assert_runs_agree(model, *trips(2), bounds={"y": 2})
@@ -137,7 +137,7 @@ def test_steady_growth_over_bounded_trips_needs_no_bound():
 
 def test_other_growth_takes_the_users_bound():
     model = looping(GROWING)
-    with pytest.raises(UnboundSizeError, match="--dim y_output0_axis0="):
+    with pytest.raises(UnboundSizeError, match=r"dims=\{'y_output0_axis0'"):
         convert(model, *trips(1))
     function = assert_runs_agree(model, *trips(0, 1, 3), bounds={"y_output0_axis0": 7})
     assert_run_fails(function, *trips(4))

@@ -9,9 +9,13 @@ import pytest
 from google.protobuf import json_format, text_format
 from onnx import TensorProto
 
+import glowpy
 from glowpy.errors import ModelError
-from glowpy.loaders.onnx import OnnxLoader
+from glowpy.loader import Loader
+from glowpy.loaders.onnx import OnnxLoader, OnnxModel
+from glowpy.plugins import find_loaders
 from tests.onnx_loader.models import convert, floats, ints, node_model, parse, run
+from tests.sample_models import scaling
 
 X = {"x": floats(2, 300)}
 WEIGHT = floats(300, 3)
@@ -170,3 +174,16 @@ def test_a_damaged_weight_is_named():
     model.graph.initializer[0].raw_data = b"\0" * 8
     with pytest.raises(ModelError, match="tensor 'c0' is damaged"):
         run(model, X)
+
+
+@pytest.mark.parametrize(
+    "contents", [b"", b"\0\0\0\0TFL3", b"\x08\x04not ours", b"layer one\n" * 9]
+)
+def test_a_loader_that_comes_after_onnxs_is_offered_other_files(tmp_path, monkeypatch, contents):
+    class Last(Loader):
+        def open(self, source):
+            return OnnxModel(scaling()) if source.read_bytes() == contents else None
+
+    monkeypatch.setitem(find_loaders(), "zebra", Last())
+    (tmp_path / "model.zebra").write_bytes(contents)
+    assert str(glowpy.load(tmp_path / "model.zebra")) == str(glowpy.load(scaling()))

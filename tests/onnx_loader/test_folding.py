@@ -63,7 +63,7 @@ def test_a_size_is_an_expression_that_is_right_at_every_size(nodes):
 def test_a_size_that_rounding_decides_is_measured(nodes):
     model = sized_by(nodes)
     assert_agrees(model, {"x": floats(10, 4)})
-    with pytest.raises(UnboundSizeError, match="--dim size="):
+    with pytest.raises(UnboundSizeError, match=r"dims=\{'size'"):
         bounded(model)
     function = bounded(model, bounds={"size": 12})
     for rows in range(1, 13):

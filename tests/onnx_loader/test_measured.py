@@ -85,7 +85,7 @@ def test_range(dtype):
 )
 def test_each_element_of_an_input_has_a_name(operator, arguments):
     feeds = {"x": X, "n": ints(*arguments)}
-    with pytest.raises(UnboundSizeError, match="--dim n_at0="):
+    with pytest.raises(UnboundSizeError, match=r"dims=\{'n_at0'"):
         convert(node_model(operator, feeds), feeds)
     assert_node_runs_agree(operator, feeds, bounds={f"n_at{i}": 6 for i in range(4)})
 
@@ -99,7 +99,7 @@ def test_sizes_with_one_root_take_one_name():
         twice = Mul(n, two) shape = Concat<axis = 0>(twice, two) y = ConstantOfShape(shape)
         end = Add(n, one) z = Range(zero, end, one)
     }""")
-    with pytest.raises(UnboundSizeError, match="--dim head_Count="):
+    with pytest.raises(UnboundSizeError, match=r"dims=\{'head_Count'"):
         convert(model, {"x": X})
     function = assert_runs_agree(model, {"x": X}, {"x": 0 * X}, bounds={"head_Count": 5})
     (count,) = function.measures

@@ -7,6 +7,8 @@ import pytest
 import glowpy
 from glowpy import ops
 from glowpy.backends.cpu import CpuBackend
+from glowpy.compiler.partition.cutting import Cutter
+from glowpy.compiler.partition.ordering import least_crossing
 from glowpy.graph import origin
 from glowpy.graph.tracing import measuring
 from glowpy.ops.control import loop
@@ -146,3 +148,29 @@ def test_parts_are_not_saved(tmp_path):
     with pytest.raises(glowpy.BundleError, match="split over devices"):
         glowpy.compile(perceptron(2, 2), devices=DEVICES).save(tmp_path / "bundle")
     assert not list(tmp_path.iterdir())
+
+
+def test_branches_that_visit_another_device_do_so_together():
+    module = glowpy.Module()
+    x, branches = module.input("x", (4,)), []
+    for number in range(4):
+        before = x + number
+        with origin(f"other{number}"):
+            branches.append(ops.tanh(before))
+        branches[-1] = branches[-1] * 2
+    module.define({"y": ops.concatenate(branches)})
+    parts = glowpy.compile(module, devices=DEVICES, placement={"other*": "interpreter"})
+    assert devices_of(parts) == ["cpu", "interpreter", "cpu"]
+    assert_same_outputs(parts.run({"x": normal(4)}), glowpy.compile(module).run({"x": normal(4)}))
+
+
+def test_the_minimum_cut_need_not_lie_in_the_schedule():
+    module = glowpy.Module()
+    wide = ops.exp(module.input("x", (64,)))
+    grown, shrunk = ops.concatenate([ops.exp(module.input("z", (1,)))] * 99), wide.sum(0, True)
+    module.define({"first": wide.max(0, True) * 0, "second": ops.concatenate([grown, shrunk])})
+    cutter = Cutter(module.main, lambda node: False)
+    window = range(1, len(cutter.steps) - 1)
+    assert min(cutter.crossing_bytes()[1:-2]) == 256
+    cutter.reorder(least_crossing(cutter, window))
+    assert min(cutter.crossing_bytes()[1:-2]) == 8

@@ -198,7 +198,8 @@ def test_batch_norm_joins_the_scales():
 
     function = function_of(build, (1, 8, 4, 4))
     names = [node.op.name for node in lowered(function).nodes]
-    assert names[names.index("Convolution") :].count("multiply") == 2  # and the last Dequantize
+    following = names[names.index("Convolution") :]
+    assert (following.count("Dequantize"), following.count("multiply")) == (2, 0)
     assert_exact(function)
 
 

@@ -322,8 +322,8 @@ def test_a_profile_of_another_model_is_refused(profile, dims):
         ({"precision": "int8"}, "precision must be one of float32"),
         ({"profile": {"x": (0, 1)}}, "a path or a Profile, not a dict"),
         ({"profile": "absent.json"}, "cannot read the profile absent.json"),
-        ({"profile": None, "integer_inputs": True}, "--integer-inputs needs --profile"),
-        ({"profile": None, "keep_float": ["Conv"]}, "--keep-float needs --profile"),
+        ({"profile": None, "integer_inputs": True}, "integer_inputs needs profile"),
+        ({"profile": None, "keep_float": ["Conv"]}, "keep_float needs profile"),
         ({"outputs": ["n0"], "integer_outputs": True}, "'n0' cannot be int8"),
     ],
 )

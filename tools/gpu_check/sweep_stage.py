@@ -15,7 +15,7 @@ from glowpy.backend import BuildOptions
 from glowpy.backends.cuda import CudaBackend
 from glowpy.backends.cuda.functions import Functions
 from glowpy.backends.cuda.kernels.cost import Variant, best_variant
-from glowpy.backends.cuda.kernels.products import Product
+from glowpy.backends.cuda.kernels.products import Gemm
 from glowpy.backends.cuda.plan import RESERVED_BYTES, Launch
 from glowpy.backends.cuda.runtime.driver import LEGACY_STREAM, Device
 from glowpy.backends.cuda.runtime.kernels import Call, Graph, Kernels, compile_for
@@ -51,7 +51,7 @@ def jobs_of(source: Callable[[], Function], count: int, cpu: str | None = None) 
     """For each distinct product: the simple variant, the most promising ones, and a random few."""
     program = compile_function(source(), CudaBackend(BuildOptions(cpu=cpu)))
     kernels = ((s, s.kernel) for s in program.steps if isinstance(s, Step))
-    steps = {kernel.problem: step for step, kernel in kernels if isinstance(kernel, Product)}
+    steps = {kernel.problem: step for step, kernel in kernels if isinstance(kernel, Gemm)}
     jobs = []
     for problem, step in steps.items():
         ranked = sorted(problem.variants(_MOST_SCRATCH), key=problem.microseconds)
@@ -68,7 +68,7 @@ def jobs_of(source: Callable[[], Function], count: int, cpu: str | None = None) 
 
 
 def _job(step: Step, variants: Sequence[Variant]) -> Job:
-    assert isinstance(step.kernel, Product)
+    assert isinstance(step.kernel, Gemm)
     functions, launches = Functions({}), []
     for variant in variants:
         kernel = replace(step.kernel, variant=variant)

@@ -18,7 +18,7 @@ from glowpy.backends.cpu.codegen.emitter import Span
 from glowpy.backends.cpu.codegen.formats import bits_type
 from glowpy.backends.cpu.codegen.index import Index, least
 from glowpy.backends.cpu.codegen.memory import Pointer
-from glowpy.backends.cpu.codegen.vector import Vector, scalar_type
+from glowpy.backends.cpu.codegen.vector import Accumulator, Vector, scalar_type
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import DType
 from glowpy.graph.types import BFLOAT16, FLOAT32, INT8, INT32, UINT8
@@ -39,6 +39,22 @@ class Dot:
     """How many a factor takes."""
     temporaries: ClassVar[int] = 0
     fewest_lanes: ClassVar[int] = 1
+
+    def step(
+        self,
+        sums: Sequence[Sequence[Accumulator]],
+        rows: Sequence[Pointer],
+        panel: Pointer,
+        lanes: int,
+        count: Index | None = None,
+    ) -> None:
+        """A whole tile's step, which decides how the left rows and the panel are read."""
+        width = lanes * self.depth
+        right = [self.line(panel + vector * width, lanes) for vector in range(len(sums[0]))]
+        for row, totals in zip(rows, sums, strict=True):
+            left = self.spread(row, lanes, count)
+            for vector, total in zip(right, totals, strict=True):
+                total.value = self.add(total.value, left, vector)
 
     def spread(self, row: Pointer, lanes: int, count: Index | None = None) -> Factor:
         """One step of a row, in every lane. In a last step only `count` elements may exist."""

@@ -120,9 +120,9 @@ class _Merged:
         columns = ["name", "value", "size", "info", "other", "section"]
         for name, *rest in np.frombuffer(table.data, self._format.symbol)[columns][1:].tolist():
             symbol = _Symbol(_string(strings, name), *rest)
-            if _UNDEFINED < (home := symbol.section) < _FIRST_RESERVED:
-                symbol.section, symbol.value = numbers[home], symbol.value + starts[home]
-                if symbol.info == _SECTION_SYMBOL and starts[home]:
+            if _UNDEFINED < (own := symbol.section) < _FIRST_RESERVED:
+                symbol.section, symbol.value = numbers[own], symbol.value + starts[own]
+                if symbol.info == _SECTION_SYMBOL and starts[own]:
                     symbol.name, symbol.info = b".Lpart", 0  # It no longer starts its section.
             if not symbol.is_local:
                 known = self._globals.setdefault(symbol.name, symbol)
@@ -141,7 +141,7 @@ class _Merged:
                 symbol.info, symbol.other = symbol.info & 15, symbol.other & ~3
         symbols = sorted([*self._locals, *self._globals.values()], key=lambda x: not x.is_local)
         places: dict[bytes, int] = {}
-        for name in dict.fromkeys(x.name for x in (*symbols, *self._sections)):
+        for name in dict.fromkeys([*(x.name for x in symbols), *(x.name for x in self._sections)]):
             places[name] = len(strings.data)
             strings.data += name + b"\0"
 
@@ -160,7 +160,8 @@ class _Merged:
 
     def _file(self, places: dict[bytes, int]) -> bytes:
         form = self._format
-        pieces, headers, end = [], [bytes(form.section.size)], form.header.size
+        pieces: list[bytes | bytearray] = []
+        headers, end = [bytes(form.section.size)], form.header.size
         for x in self._sections[1:]:
             gap = -end % max(x.alignment, 1)
             place = 0, end + gap, len(x.data)

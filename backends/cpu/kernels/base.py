@@ -17,7 +17,7 @@ from glowpy.passes import Fused
 
 @dataclass(frozen=True)
 class CpuKernel(Kernel):
-    slots: int = field(default=1, kw_only=True)
+    workers: int = field(default=1, kw_only=True)
     """The most threads that share the work."""
 
     def emit(self, k: KernelEmitter) -> None:
@@ -28,23 +28,23 @@ class CpuKernel(Kernel):
         return self
 
     @property
-    def most_slots(self) -> int:
+    def most_workers(self) -> int:
         """How many pieces the work has, if they are few."""
         return dims.UNBOUNDED
 
     @property
-    def slot_bytes(self) -> int:
-        """The scratch memory that each slot needs: a whole number of cache lines."""
+    def worker_bytes(self) -> int:
+        """The scratch memory that each worker needs: a whole number of cache lines."""
         return 0
 
     @property
     def scratch_bytes(self) -> int:
-        return self.slots * self.slot_bytes
+        return self.workers * self.worker_bytes
 
     @property
     def identity(self) -> Hashable:
         """Equal for kernels that emit the same code, though each has a body of its own."""
-        body, names = self.group.body, {f.name for f in fields(self)} - {"group", "slots"}
+        body, names = self.group.body, {f.name for f in fields(self)} - {"group", "workers"}
         constants = [constant.array.tobytes() for constant in body.constants]
         choices = [getattr(self, name) for name in sorted(names)]
         return type(self), function_text(body), *constants, *choices

@@ -13,7 +13,7 @@ from itertools import accumulate
 from glowpy.backends.cpu.codegen.index import Index, ceil_divide, remaining
 from glowpy.backends.cpu.kernels.base import CpuKernel
 from glowpy.backends.cpu.kernels.function import KernelEmitter
-from glowpy.backends.cpu.kernels.products import Product
+from glowpy.backends.cpu.kernels.products import Gemm
 from glowpy.backends.cpu.kernels.tensor import Tensor
 from glowpy.backends.cpu.kernels.tiles import CACHE_LINE
 from glowpy.backends.cpu.targets.target import Target
@@ -46,14 +46,14 @@ class Chain(CpuKernel):
         return stages, self.axis, self.rows
 
     @property
-    def most_slots(self) -> int:
+    def most_workers(self) -> int:
         shape = self.stages[-1].result.shape
         pieces = dims.product(shape[: self.axis]) * dims.ceildiv(shape[self.axis], self.rows)
         return dims.upper_bound(pieces)
 
     @property
-    def slot_bytes(self) -> int:
-        own = max(stage.kernel.slot_bytes for stage in self.stages)
+    def worker_bytes(self) -> int:
+        own = max(stage.kernel.worker_bytes for stage in self.stages)
         return own + self._piece_offsets[-1]
 
     def can_read(self, position: int, layout: Layout) -> bool:
@@ -88,7 +88,9 @@ class Chain(CpuKernel):
             for position, stage in enumerate(self.stages):
                 tensors = self._tensors(k, position, outer, first, rows)
                 scratch = k.scratch + self._piece_offsets[-1]
-                k.apart(stage.kernel.emit, tensors=tensors, scratch=scratch, sizes={symbol: count})
+                k.outline(
+                    stage.kernel.emit, tensors=tensors, scratch=scratch, sizes={symbol: count}
+                )
 
     def _tensors(
         self, k: KernelEmitter, position: int, outer: Index, first: Index, rows: Dim
@@ -122,7 +124,7 @@ class Chain(CpuKernel):
         for index, operand in enumerate(stage.operands):
             if isinstance(operand, TensorType):
                 tensors.append(in_scratch(operand, position - 1))
-            elif index == 1 and isinstance(stage.kernel, Product):
+            elif index == 1 and isinstance(stage.kernel, Gemm):
                 tensors.append(panels(k.inputs[operand]))
             else:
                 tensors.append(cut(k.inputs[operand]))

@@ -1,8 +1,8 @@
 """The function that a kernel is emitted into.
 
-    status kernel(mutable, slot, slots, scratch, output, inputs..., indices...)
+    status kernel(mutable, worker, workers, scratch, output, inputs..., indices...)
 
-A call does share number `slot` of the work, out of `slots` equal shares. The mutable region is
+A call does share number `worker` of the work, out of `workers` equal shares. The mutable region is
 there for its dimensions.
 """
 
@@ -67,9 +67,9 @@ class KernelEmitter(Emitter):
         use_features(function, target)
         super().__init__(function, target)
         self._name, self._slots = name, slots
-        self._mutable, slot, slot_count, scratch, *rest = function.args
-        self._slot: Index = self.integer(slot) if is_shared else 0
-        self._slot_count: Index = self.integer(slot_count) if is_shared else 1
+        self._mutable, worker, worker_count, scratch, *rest = function.args
+        self._worker: Index = self.integer(worker) if is_shared else 0
+        self._worker_count: Index = self.integer(worker_count) if is_shared else 1
         self.scratch = Pointer(self, scratch, np.dtype(np.uint8))
         indices = [self.integer(argument) for argument in rest[len(operands) :]]
         self._local_sizes: dict[Symbol, Index] = dict(zip(local_symbols, indices, strict=False))
@@ -84,7 +84,7 @@ class KernelEmitter(Emitter):
     def succeed(self) -> None:
         self.builder.ret(I32(Status.SUCCESS.value))
 
-    def apart(
+    def outline(
         self,
         emit: Callable[..., None],
         *indices: Index,
@@ -110,7 +110,7 @@ class KernelEmitter(Emitter):
         self.return_failure(self.invoke(inner.function, self._mutable, 0, 1, *arguments))
 
     def share(self, shape: Sequence[Index]) -> Iterator[list[Index]]:
-        """Loop over this slot's share of a grid of work. Its last axis runs fastest."""
+        """Loop over this worker's share of a grid of work. Its last axis runs fastest."""
         for item in self.loop(*self._share_of(shape)):
             yield unravel(item, shape)
 
@@ -125,10 +125,12 @@ class KernelEmitter(Emitter):
 
     def _share_of(self, shape: Sequence[Index]) -> tuple[Index, Index]:
         total: Index = math.prod(shape, start=1)
-        slot, count = self._slot, self._slot_count
-        # This is total * slot // count, whose product might not fit in a 32-bit target's index.
+        worker, count = self._worker, self._worker_count
+        # This is total * worker // count, whose product might not fit in a 32-bit target's index.
         each, rest = total // count, total % count
-        return each * slot + rest * slot // count, each * (slot + 1) + rest * (slot + 1) // count
+        return each * worker + rest * worker // count, each * (worker + 1) + rest * (
+            worker + 1
+        ) // count
 
     def operand_of(self, group: Fused, placeholder: Placeholder) -> Tensor:
         return self.inputs[group.body.inputs.index(placeholder)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from glowpy.backends.cpu.codegen.elementwise import MAPS
 from glowpy.backends.cpu.codegen.formats import bits_type, register_type
-from glowpy.backends.cpu.codegen.index import Index, choose, dot, is_within, negated
+from glowpy.backends.cpu.codegen.index import Index, choose, dot, equals, is_within, negated
 from glowpy.backends.cpu.codegen.memory import Pointer
 from glowpy.backends.cpu.codegen.vector import Accumulator, Vector
 from glowpy.backends.cpu.kernels.base import CpuKernel, lanes_for
@@ -46,14 +46,20 @@ class GatherKernel(CpuKernel):
 @dataclass(frozen=True)
 class ScatterKernel(CpuKernel):
     @property
-    def most_slots(self) -> int:
+    def updated_operand(self) -> int:
+        return 0
+
+    @property
+    def most_workers(self) -> int:
         return 1  # Indices may repeat, and then their order matters.
 
     def emit(self, k: KernelEmitter) -> None:
         op, (x, indices, updates) = self.anchor.op, k.inputs
         assert isinstance(op, Scatter)
         shape, strides = k.output.layout.shape, k.output.layout.strides
-        _move(k, k.output.pointer, x.pointer, shape, (strides, x.layout.strides))
+        is_in_place = equals(k.address(k.output.pointer.address), k.address(x.pointer.address))
+        for _ in k.unless(is_in_place):
+            _move(k, k.output.pointer, x.pointer, shape, (strides, x.layout.strides))
         for at in k.loop(0, indices.shape[0]):
             row = k.output.at([_checked_index(k, indices.at([at]), x.shape[0])])
             row_strides = strides[1:], updates.layout.strides[1:]

@@ -137,7 +137,7 @@ class _RowProgram:
         return known
 
     def _rows(self) -> Iterator[_Place]:
-        """The start of each row, or of each vector of rows, in this slot's share."""
+        """The start of each row, or of each vector of rows, in this worker's share."""
         k = self.k
         *outer, last = map(k.dim, self.kept.sizes)
         start: list[Index] = [0] * len(self.reduced.sizes)

@@ -55,7 +55,7 @@ _LONGEST_SUM = 256
 
 
 @dataclass(frozen=True)
-class Product(CpuKernel):
+class Gemm(CpuKernel):
     batch_axes: tuple[int, ...]
     """The result's axes along which the right operand differs. The rest, but the last, are rows."""
     tile: Tile
@@ -76,9 +76,18 @@ class Product(CpuKernel):
         return [axis for axis in range(self.anchor.result.rank - 1) if axis not in self.batch_axes]
 
     @property
-    def slot_bytes(self) -> int:
+    def worker_bytes(self) -> int:
         itemsize = register_type(self.anchor.result.dtype).itemsize
         return aligned(self.block * self.tile.size * itemsize) if self.parts > 1 else 0
+
+    @property
+    def tiles(self) -> list[Tile]:
+        """Over the one packing, smallest first. A call takes the first that holds its rows."""
+        rows = dims.product(self.anchor.result.shape[axis] for axis in self.row_axes)
+        may_have_one_row = dims.lower_bound(rows) <= 1 < self.tile.rows and not isinstance(
+            rows, int
+        )
+        return [replace(self.tile, rows=1), self.tile] if may_have_one_row else [self.tile]
 
     def can_read(self, position: int, layout: Layout) -> bool:
         window = sliding_window(self.anchor.op)
@@ -95,7 +104,7 @@ class Product(CpuKernel):
             return has_contiguous_rows(layout) and (is_compact or not is_reused)
         return True
 
-    def retargeted(self, target: Target) -> Product:
+    def retargeted(self, target: Target) -> Gemm:
         (left, right), result, planned = self.anchor.operands, self.anchor.result, self.tile
         rows = dims.product(result.shape[axis] for axis in self.row_axes)
         depth = product_depth(self.anchor)
@@ -107,7 +116,13 @@ class Product(CpuKernel):
         return replace(self, tile=tile, block=block)
 
     def emit(self, k: KernelEmitter) -> None:
-        _ProductEmitter(self, k).emit()
+        rows = k.dim(dims.product(k.output.layout.shape[axis] for axis in self.row_axes))
+        fewer = -1
+        for tile in self.tiles:
+            is_chosen = (fewer < 0 or rows > fewer) & (tile == self.tile or rows <= tile.rows)
+            for _ in k.when(is_chosen):
+                _GemmEmitter(replace(self, tile=tile), k).emit()
+            fewer = tile.rows
 
     def __str__(self) -> str:
         return f"{super().__str__()} tile={self.tile}"
@@ -128,9 +143,9 @@ def _packs_rows_of_taps(anchor: Node, packing: Packing) -> bool:
     return window.dilations[-1] == 1 and anchor.operands[0].shape[-1] % packing.depth != 0
 
 
-def plan_product(
+def plan_gemm(
     group: Fused, right: Value, target: Target, may_grow: bool, is_shared: bool = False
-) -> tuple[Product, Value]:
+) -> tuple[Gemm, Value]:
     """The kernel, and its right operand as packed panels."""
     anchor = group.anchor
     assert anchor
@@ -160,7 +175,7 @@ def plan_product(
         # A part is then a row of the window, which must not be too short to pay for itself.
         can_split = window.rank > 1 or window.is_padded
         parts = window.size[0] if can_split and parts > window.size[0] else 1
-    kernel = Product(group, batch_axes, tile, packing, block, parts, prefetches=block > 1)
+    kernel = Gemm(group, batch_axes, tile, packing, block, parts, prefetches=block > 1)
     return kernel, packing.pack(matrix, groups, runs)
 
 
@@ -176,8 +191,8 @@ class _Run:
     """The elements that follow the whole steps."""
 
 
-class _ProductEmitter:
-    def __init__(self, kernel: Product, k: KernelEmitter) -> None:
+class _GemmEmitter:
+    def __init__(self, kernel: Gemm, k: KernelEmitter) -> None:
         self.kernel, self.k, self.tile = kernel, k, kernel.tile
         self.left, self.panels = k.inputs[:2]
         shape = k.output.layout.shape
@@ -200,8 +215,8 @@ class _ProductEmitter:
                 for width in self._widths(panel % self.panel_count):
                     # In a function of its own, the tile has every register: no constant of the
                     # epilogue can be hoisted to where it would be live all through the inner loop.
-                    k.apart(
-                        lambda inner, *place: _ProductEmitter(kernel, inner).emit_tile(*place),
+                    k.outline(
+                        lambda inner, *place: _GemmEmitter(kernel, inner).emit_tile(*place),
                         *(batch, block * self.block + turn, panel, width, part, turn),
                     )
 

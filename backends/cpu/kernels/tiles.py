@@ -155,13 +155,10 @@ class RegisterTile:
         lanes, dot = self._tile.lanes, self._tile.dot
 
         def step(k: Index, count: Index | None = None) -> None:
-            line = panel + k * panel_step
-            width = lanes * dot.depth
-            right = [dot.line(line + v * width, lanes) for v in range(self._tile.vectors)]
-            for row, sums in zip(rows, self._sums, strict=True):
-                left = dot.spread(row + k * (row_step * dot.depth), lanes, count)
-                for vector, total in zip(right, sums, strict=True):
-                    total.value = dot.add(total.value, left, vector)
+            along = k * (row_step * dot.depth)
+            dot.step(
+                self._sums, [row + along for row in rows], panel + k * panel_step, lanes, count
+            )
 
         for k in self._emitter.loop(0, steps):
             step(k)

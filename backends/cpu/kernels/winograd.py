@@ -34,7 +34,7 @@ from glowpy.backends.cpu.kernels.base import CpuKernel, has_contiguous_rows
 from glowpy.backends.cpu.kernels.function import KernelEmitter
 from glowpy.backends.cpu.kernels.minimal_filters import MinimalFilter
 from glowpy.backends.cpu.kernels.packing import pack_panels
-from glowpy.backends.cpu.kernels.products import plan_product
+from glowpy.backends.cpu.kernels.products import plan_gemm
 from glowpy.backends.cpu.kernels.tiles import (
     CACHE_LINE,
     Prefetch,
@@ -96,11 +96,11 @@ class Winograd(CpuKernel):
         return self.block * self.row_length + _LINE, self.block * self.columns + _LINE
 
     @property
-    def slot_bytes(self) -> int:
+    def worker_bytes(self) -> int:
         return aligned(self.points * sum(self.plane_sizes) * FLOAT32.itemsize)
 
     @property
-    def most_slots(self) -> int:
+    def most_workers(self) -> int:
         blocks = -(-_patch_count(self.anchor.result, self.filters) // self.block)
         return blocks * -(-self.width // self.columns)
 
@@ -113,13 +113,13 @@ class Winograd(CpuKernel):
         weight_bytes = self.points * self.depth * padded_width * FLOAT32.itemsize
         # Each block reads the weights again: from L3 if they do not fit in L2.
         rereading = weight_bytes / 64 * -(-patches // self.block)
-        spilled = max(0, self.slot_bytes - target.l2_bytes * 3 // 4) * patches / self.block / 8
+        spilled = max(0, self.worker_bytes - target.l2_bytes * 3 // 4) * patches / self.block / 8
         return with_cold_weights(products, weight_bytes) + transforms + rereading + spilled
 
     def split_for(self, threads: int) -> Winograd:
         """With smaller blocks and panels, until all threads have one. The results stay the same."""
         kernel = self
-        while kernel.most_slots < threads:
+        while kernel.most_workers < threads:
             tile = kernel.tile
             if kernel.block > tile.rows:
                 kernel = replace(kernel, block=kernel.block - tile.rows)
@@ -178,7 +178,7 @@ def plan_winograd(
         )
         counts = range(1, min(8, -(-patches // tile.rows)) + 1)
         candidates += [Winograd(group, filters, tile, tile.rows * count) for count in counts]
-    candidates = [k for k in candidates if k.slot_bytes * threads <= group.most_scratch]
+    candidates = [k for k in candidates if k.worker_bytes * threads <= group.most_scratch]
 
     def cycles(kernel: Winograd) -> float:
         transformed = 0 if isinstance(weights, Constant) else kernel.points * depth * width
@@ -213,7 +213,7 @@ def _transformed_panels(matrix: Array, weights: Value, columns: int, target: Tar
     left = broadcast_to(Constant(matrix), (count, *matrix.shape))
     right = panels.reshape(count, taps, -1)
     group = Fused(Function.trace(MatMul(), [left.type, right.type]))
-    kernel, packed = plan_product(group, right, target, may_grow=True)
+    kernel, packed = plan_gemm(group, right, target, may_grow=True)
     return kernel(left, packed).reshape(count, -1, columns)
 
 
@@ -247,7 +247,7 @@ class _WinogradEmitter:
                     self._apart(_WinogradEmitter.finish_patch, start + row, row, panel)
 
     def _apart(self, method: Callable[..., None], *indices: Index) -> None:
-        self.k.apart(lambda k, *given: method(_WinogradEmitter(self.kernel, k), *given), *indices)
+        self.k.outline(lambda k, *given: method(_WinogradEmitter(self.kernel, k), *given), *indices)
 
     def _first_pixel(self, patch: Index) -> tuple[Index, list[Index]]:
         image, *place = unravel(patch, self.grid)

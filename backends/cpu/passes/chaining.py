@@ -9,7 +9,7 @@ from itertools import pairwise
 from glowpy.backends.cpu.kernels.base import CpuKernel
 from glowpy.backends.cpu.kernels.chains import Chain, Stage
 from glowpy.backends.cpu.kernels.loops import Loops
-from glowpy.backends.cpu.kernels.products import Product, sliding_window
+from glowpy.backends.cpu.kernels.products import Gemm, sliding_window
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Function, Node, dims
 from glowpy.passes import Fused
@@ -37,7 +37,7 @@ def form_chains(function: Function, target: Target) -> Function:
 def _goes_by_rows(node: Node, target: Target) -> bool:
     """Whether some rows of the result need just those of the operands, and little else."""
     kernel = node.op
-    if isinstance(kernel, Product):
+    if isinstance(kernel, Gemm):
         panels = node.operands[1].type
         stays_in_cache = panels.with_shape(panels.shape[-3:]).max_bytes <= target.l2_bytes // 2
         return (stays_in_cache or bool(kernel.batch_axes)) and sliding_window(
@@ -50,7 +50,7 @@ def _large_source(node: Node, function: Function, target: Target) -> Node | None
     """The kernel whose result only `node` reads, if that result is too large to stay in cache."""
     for position, operand in enumerate(node.operands):
         source = through_reshapes(operand)
-        is_panels = position == 1 and isinstance(node.op, Product)
+        is_panels = position == 1 and isinstance(node.op, Gemm)
         size = source.type.max_bytes
         # Behind a narrow tensor, a chain would keep two wider ones alive at once.
         is_narrow = all(size < x.type.max_bytes for x in (*source.operands[:1], node.result))
@@ -62,7 +62,7 @@ def _large_source(node: Node, function: Function, target: Target) -> Node | None
 
 def _split(nodes: Sequence[Node], target: Target) -> tuple[int, int] | None:
     """The outermost axis, counted from the end, some rows of which stay in cache; and how many."""
-    products = [node.op for node in nodes if isinstance(node.op, Product)]
+    products = [node.op for node in nodes if isinstance(node.op, Gemm)]
     if not products:
         return None
     tile_rows = math.lcm(*(product.tile.rows for product in products))
@@ -86,7 +86,7 @@ def _split(nodes: Sequence[Node], target: Target) -> tuple[int, int] | None:
 
 def _can_split(node: Node, axis: int) -> bool:
     position = node.result.rank + axis
-    if isinstance(node.op, Product):
+    if isinstance(node.op, Gemm):
         return not node.op.batch_axes or axis == -2
     assert isinstance(node.op, Loops)
     rows = node.op.group.rows

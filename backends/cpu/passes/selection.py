@@ -12,12 +12,11 @@ from glowpy.backends.cpu.kernels.indexing import (
     ScatterKernel,
 )
 from glowpy.backends.cpu.kernels.loops import Loops
-from glowpy.backends.cpu.kernels.products import Product, plan_product
+from glowpy.backends.cpu.kernels.products import Gemm, plan_gemm
 from glowpy.backends.cpu.kernels.sorting import SortKernel
 from glowpy.backends.cpu.kernels.transposing import Transposing, contiguous_axis
 from glowpy.backends.cpu.kernels.winograd import plan_winograd
 from glowpy.backends.cpu.passes.chaining import form_chains
-from glowpy.backends.cpu.passes.requantizing import without_passing_bytes
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Function, Node, Op, Value, dims
 from glowpy.ir import View
@@ -38,30 +37,29 @@ _KERNELS: dict[type[Op], type[CpuKernel]] = {
 }
 
 # Handing out work and waiting for it takes about a microsecond, so a share should take longer.
-_LEAST_CYCLES_PER_SLOT = 8000
+_LEAST_CYCLES_PER_WORKER = 8000
 
 
 def select_kernels(function: Function, target: Target, options: BuildOptions) -> Function:
     def select(node: Node) -> Value | None:
         if not isinstance(node.op, Fused):
             return None
-        group = without_passing_bytes(node, node.op)
-        return _select(node.with_operands(node.operands, group), group, target, options)
+        return _select(node, node.op, target, options)
 
-    def give_slots(node: Node) -> Value | None:
+    def give_workers(node: Node) -> Value | None:
         if not isinstance(node.op, CpuKernel):
             return None
         return node.with_operands(
-            node.operands, _with_slots(node.op, target, options.threads)
+            node.operands, _with_workers(node.op, target, options.threads)
         ).result
 
-    return rebuild(form_chains(rebuild(function, select), target), give_slots)
+    return rebuild(form_chains(rebuild(function, select), target), give_workers)
 
 
 def copy_kernel(output: View, source: View, target: Target, threads: int) -> CpuKernel:
     axes = {contiguous_axis(view.layout) for view in (output, source)}
     kind = Transposing if len(axes - {None}) == 2 else Loops
-    return _with_slots(kind(Fused.copying(output.type)), target, threads)
+    return _with_workers(kind(Fused.copying(output.type)), target, threads)
 
 
 def _select(node: Node, group: Fused, target: Target, options: BuildOptions) -> Value:
@@ -76,20 +74,20 @@ def _select(node: Node, group: Fused, target: Target, options: BuildOptions) -> 
     may_grow = options.optimize == "speed"
     planned = plan_winograd(group, right, target, options.threads) if may_grow else None
     is_shared = options.shares_weights and compact_array(right) is not None
-    kernel, panels = planned or plan_product(group, right, target, may_grow, is_shared)
-    if isinstance(kernel, Product) and kernel.slot_bytes * options.threads > group.most_scratch:
+    kernel, panels = planned or plan_gemm(group, right, target, may_grow, is_shared)
+    if isinstance(kernel, Gemm) and kernel.worker_bytes * options.threads > group.most_scratch:
         kernel = replace(kernel, block=1, prefetches=False)
     return node.with_operands([left, panels, *others], kernel).result
 
 
-def _with_slots(kernel: CpuKernel, target: Target, threads: int) -> CpuKernel:
+def _with_workers(kernel: CpuKernel, target: Target, threads: int) -> CpuKernel:
     """The kernel, shared between as many threads as it has work for."""
     body = kernel.group.body
     arithmetic = dims.upper_bound(kernel.flops) // target.vector_bytes
-    if isinstance(kernel, Product):
+    if isinstance(kernel, Gemm):
         arithmetic //= kernel.packing.depth
-    read = body.inputs[: 2 if isinstance(kernel, Product) else 1]
+    read = body.inputs[: 2 if isinstance(kernel, Gemm) else 1]
     traffic = sum(value.type.max_bytes for value in (*read, *body.results)) // 16
-    worthwhile = (arithmetic + traffic) // _LEAST_CYCLES_PER_SLOT
-    room = kernel.group.most_scratch // kernel.slot_bytes if kernel.slot_bytes else threads
-    return replace(kernel, slots=max(1, min(threads, worthwhile, room, kernel.most_slots)))
+    worthwhile = (arithmetic + traffic) // _LEAST_CYCLES_PER_WORKER
+    room = kernel.group.most_scratch // kernel.worker_bytes if kernel.worker_bytes else threads
+    return replace(kernel, workers=max(1, min(threads, worthwhile, room, kernel.most_workers)))

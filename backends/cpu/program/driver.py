@@ -34,9 +34,9 @@ from glowpy.ir.program import Instruction
 # The fields of a glowpy_pool, in words of a pointer's size.
 _POOL_THREADS, _POOL_PARALLEL_FOR, _POOL_CONTEXT = range(3)
 # The fields of the frame that a step's threads share, in bytes: first the five bases.
-_FRAME_ROW, _FRAME_SLOTS, _FRAME_STATUS, _FRAME_SIZE = 40, 48, 56, 64
+_FRAME_ROW, _FRAME_WORKERS, _FRAME_STATUS, _FRAME_SIZE = 40, 48, 56, 64
 # A step's row in the table: these words, and then its offsets.
-_ROW_CALLEE, _ROW_SLOTS, _ROW_STEP, _ROW_SIZE, _ROW_OFFSETS = range(5)
+_ROW_CALLEE, _ROW_WORKERS, _ROW_STEP, _ROW_SIZE, _ROW_OFFSETS = range(5)
 
 
 class Driver:
@@ -61,7 +61,7 @@ class Driver:
         for (position, step), call in zip(cycle(enumerate(program.steps)), calls):
             size = _ROW_OFFSETS + len(call.offsets)
             self.rows.setdefault(step, (len(words), len(words) + size))
-            words += [callees[call.callee], call.slots, position, size, *call.offsets]
+            words += [callees[call.callee], call.workers, position, size, *call.offsets]
         self.first_word = level * (len(words) // len(levels))
         table = ir.ArrayType(emitter.index_type, len(words))(words)
         self.table = constant_global(emitter.module, "table", table)
@@ -164,14 +164,14 @@ class Driver:
         for _ in e.repeat_while(lambda: position.value < e.integer(stop)):
             row = e.offset(self.table, position.value * self.word_bytes)
             self._report(e, on_step, self._word(e, row, _ROW_STEP))
-            slots = least(self._word(e, row, _ROW_SLOTS), threads.value) if self.shared else 1
+            workers = least(self._word(e, row, _ROW_WORKERS), threads.value) if self.shared else 1
             e.write(row, frame, _FRAME_ROW)
-            e.write(raw(slots, word), frame, _FRAME_SLOTS)
-            for _ in e.when(slots > 1):
+            e.write(raw(workers, word), frame, _FRAME_WORKERS)
+            for _ in e.when(workers > 1):
                 parallel_for = e.read(POINTER, pool, _POOL_PARALLEL_FOR * self.word_bytes)
                 context = e.read(POINTER, pool, _POOL_CONTEXT * self.word_bytes)
-                e.call_pointer(parallel_for, VOID, context, task, frame, raw(slots, I32))
-            for _ in e.unless(slots > 1):
+                e.call_pointer(parallel_for, VOID, context, task, frame, raw(workers, I32))
+            for _ in e.unless(workers > 1):
                 e.builder.call(task, [frame, I32(0)])
             e.return_failure(e.read(I32, frame, _FRAME_STATUS))
             position.value += self._word(e, row, _ROW_SIZE)
@@ -179,12 +179,12 @@ class Driver:
         return e.function
 
     def _define_task(self, callees: Sequence[Callee]) -> ir.Function:
-        """void task(frame, slot): one slot's share of the step that the frame describes."""
+        """void task(frame, worker): one worker's share of the step that the frame describes."""
         e = self._begin("task", VOID, POINTER, I32)
-        frame, slot = e.function.args
+        frame, worker = e.function.args
         regions = Regions(e, [e.read(POINTER, frame, 8 * at) for at in range(len(BASES))], {})
         row, mutable = e.read(POINTER, frame, _FRAME_ROW), regions.mutable
-        given = e.integer(slot), e.integer(e.read(e.index_type, frame, _FRAME_SLOTS))
+        given = e.integer(worker), e.integer(e.read(e.index_type, frame, _FRAME_WORKERS))
         dimensions = Dimensions(e, mutable, self.program.dimensions)
 
         def address(words: Iterator[Index], base: Region | Side, extra: Index) -> ir.Value:
@@ -198,13 +198,13 @@ class Driver:
         for case, callee in enumerate(callees):
             e.builder.position_at_end(e.function.append_basic_block())
             switch.add_case(case, e.builder.block)
-            share, slots = given if callee.is_shared else (0, 1)
+            share, workers = given if callee.is_shared else (0, 1)
             words = (self._word(e, row, position) for position in count(_ROW_OFFSETS))
-            scratch = address(words, Region.ARENA, share * callee.slot_bytes)
+            scratch = address(words, Region.ARENA, share * callee.worker_bytes)
             operands = [
                 address(words, x.base, dimensions.current(x.extra)) for x in callee.operands
             ]
-            status = e.invoke(callee.function, mutable, share, slots, scratch, *operands)
+            status = e.invoke(callee.function, mutable, share, workers, scratch, *operands)
             # A kernel can fail in one way only, so threads agree, and no target needs atomics.
             for _ in e.when(e.integer(status) > Status.SUCCESS.value):
                 e.write(status, frame, _FRAME_STATUS)

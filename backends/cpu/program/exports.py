@@ -1,10 +1,10 @@
 """A bundle's symbols, which another shared library's of the same names must not replace.
 
-On ELF the first library to define a name serves all. So functions are protected. Data cannot be,
-as programs copy it out of libraries: it gets a second name, from its contents, for the header.
+On ELF the first library to define a name serves all, unless the name is protected. Functions are.
+Data cannot be, as executables copy it out of libraries. So it has a second name that is protected,
+which the header gives to the code of libraries.
 """
 
-import hashlib
 from dataclasses import replace
 
 from llvmlite import ir
@@ -29,17 +29,15 @@ class Exports:
         return Emitter(function, self._target)
 
     def data(self, name: str, value: ir.Constant, alignment: int | None = None) -> ir.Value:
-        """The text of `value` must tell it from any other bundle's."""
         own = f"{name}." if self._can_be_replaced else name
         variable = ir.GlobalVariable(self._module, value.type, own)
         variable.initializer, variable.global_constant = value, True
         variable.align, variable.type = alignment, POINTER
         if self._can_be_replaced:
             variable.linkage = "internal"
-            digest = hashlib.sha256(str(value).encode()).hexdigest()[:16]
-            self.aliases[name] = f"{name}_{digest}"
-            for alias in name, self.aliases[name]:
-                self._lines.append(f'@"{alias}" = alias {value.type}, ptr @"{own}"')
+            self.aliases[name] = alias = f"{name}_in_library"
+            self._lines.append(f'@"{name}" = alias {value.type}, ptr @"{own}"')
+            self._lines.append(f'@"{alias}" = protected alias {value.type}, ptr @"{own}"')
         return variable
 
     def finished(self) -> Unit:

@@ -36,14 +36,14 @@ class Callee:
 
     function: ir.Function
     operands: tuple[Address, ...]
-    slot_bytes: int
+    worker_bytes: int
     is_shared: bool
 
 
 @dataclass(frozen=True)
 class KernelCall:
     callee: Callee
-    slots: int
+    workers: int
     offsets: list[int]
     """Of the scratch memory, and then of each operand. A `Tensor`'s two numbers follow its own."""
 
@@ -71,13 +71,13 @@ class Kernels:
             kernel, views = _kernel_and_views(step, target, threads)
             kernel = kernel if is_planned else kernel.retargeted(target)
             operands = tuple((view.dtype, replace(view.layout, offset=0)) for view in views)
-            key = kernel.identity, operands, kernel.slots > 1
+            key = kernel.identity, operands, kernel.workers > 1
             if (function := functions.get(key)) is None:
                 function = functions[key] = self._write(kernel, operands, target, intrinsics)
             words, addresses = zip(*(_address(view, self._tensors) for view in views), strict=True)
             scratch = step.scratch.offset if isinstance(step, Call) and step.scratch else 0
-            callee = Callee(function, addresses, kernel.slot_bytes, kernel.slots > 1)
-            calls.append(KernelCall(callee, kernel.slots, [scratch, *chain(*words)]))
+            callee = Callee(function, addresses, kernel.worker_bytes, kernel.workers > 1)
+            calls.append(KernelCall(callee, kernel.workers, [scratch, *chain(*words)]))
         return calls, needed_by(intrinsics, target)
 
     def _write(
@@ -85,7 +85,7 @@ class Kernels:
     ) -> ir.Function:
         kind, module = type(kernel).__name__.lower(), new_module("", target, is_main=False)
         sizes = self._program.dimensions
-        emitter = KernelEmitter(module, target, kind, operands, sizes, is_shared=kernel.slots > 1)
+        emitter = KernelEmitter(module, target, kind, operands, sizes, is_shared=kernel.workers > 1)
         kernel.emit(emitter)
         emitter.succeed()
         emitter.function.linkage = "hidden"

@@ -1,7 +1,5 @@
 """NAME_config, from which a program learns a bundle's layout at run time: Glow's dynamic API."""
 
-import hashlib
-
 from llvmlite import ir
 
 from glowpy.backends.cpu.codegen.emitter import I8, I64, POINTER, constant_global
@@ -29,8 +27,7 @@ def config(module: ir.Module, program: Program) -> ir.Constant:
         # Programs often take the first name that begins as they ask: input1 before input10.
         for symbol, buffer in sorted(symbols.items())
     ]
-    digest = hashlib.sha256(str([*symbols, *map(str, rows)]).encode()).hexdigest()
-    table = constant_global(module, f"symbols.{digest[:16]}", ir.ArrayType(_ROW, len(rows))(rows))
+    table = constant_global(module, "symbols", ir.ArrayType(_ROW, len(rows))(rows))
     sizes = [program.region_sizes[r] for r in (Region.CONSTANT, Region.MUTABLE, Region.ARENA)]
     return ir.Constant.literal_struct([*map(I64, [*sizes, ALIGNMENT, len(rows)]), table])
 

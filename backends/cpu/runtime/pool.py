@@ -149,15 +149,15 @@ class _TeamEmitter(Emitter):
                 spins.value = 0
 
     def _claim_or_spin(self, spins: Counter) -> None:
-        slot = self._load(_UNCLAIMED)
+        worker = self._load(_UNCLAIMED)
         spins.value += 1
-        for _ in self.when(slot > 0):
+        for _ in self.when(worker > 0):
             outcome = self.builder.cmpxchg(
-                self._field(_UNCLAIMED), raw(slot), raw(slot - 1), "seq_cst"
+                self._field(_UNCLAIMED), raw(worker), raw(worker - 1), "seq_cst"
             )
             for _ in self.when(Flag(self.builder, self.builder.extract_value(outcome, 1))):
                 task, argument = (self.read(POINTER, self._field(f)) for f in (_TASK, _ARGUMENT))
-                self.call_pointer(task, VOID, argument, self.builder.trunc(raw(slot), I32))
+                self.call_pointer(task, VOID, argument, self.builder.trunc(raw(worker), I32))
                 self._add(_UNFINISHED, -1)
                 spins.value = 0
         for _ in self.when(equals((spins.value + 1) % _SPINS_PER_YIELD, 0)):

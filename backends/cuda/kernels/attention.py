@@ -18,7 +18,7 @@ from glowpy.backends.cuda.codegen.tensor import Counter, Tensor, coordinates
 from glowpy.backends.cuda.codegen.writer import KernelWriter
 from glowpy.backends.cuda.kernels.base import CudaKernel
 from glowpy.backends.cuda.kernels.cost import LONG_SUM
-from glowpy.backends.cuda.kernels.products import Matrices, Product
+from glowpy.backends.cuda.kernels.products import Gemm, Matrices
 from glowpy.backends.cuda.kernels.row_writer import Pieces, RowWriter
 from glowpy.backends.cuda.kernels.rows import Rows
 from glowpy.backends.cuda.kernels.tiles import SHARED_BYTES, Tile, fastest_kind, tiles_of
@@ -32,7 +32,7 @@ _SHORT_ROW = 256
 _SHARED_BYTES = 36 * 1024
 
 
-def suits_a_block(scoring: Product, mixing: Product) -> bool:
+def suits_a_block(scoring: Gemm, mixing: Gemm) -> bool:
     dtype, scores = scoring.anchor.result.dtype, scoring.group.body.results[0]
     if dtype != mixing.anchor.result.dtype or dtype.itemsize > 4:
         return False
@@ -43,7 +43,7 @@ def suits_a_block(scoring: Product, mixing: Product) -> bool:
     return is_worth_it and dims.upper_bound(scoring.depth) <= LONG_SUM
 
 
-def _keys_at_once(scoring: Product, mixing: Product) -> int:
+def _keys_at_once(scoring: Gemm, mixing: Gemm) -> int:
     """All of them, or else as many as fit beside the second product's sums. It may be none."""
     scores, mixed = scoring.group.body.results[0], mixing.anchor.result
     weights = mixing.anchor.operands[0]
@@ -62,7 +62,7 @@ def _pitch(length: int) -> int:
     return -(-length // 32) * 32 + 8
 
 
-def _tiles_for(scoring: Product, mixing: Product, keys: int, room: int) -> tuple[Tile, Tile]:
+def _tiles_for(scoring: Gemm, mixing: Gemm, keys: int, room: int) -> tuple[Tile, Tile]:
     """One for each product, with equally many threads. Few large slabs mean few waits."""
     first, second = scoring.problem, mixing.problem
     kind, other = (fastest_kind(p.left, p.right, p.target) for p in (first, second))
@@ -92,9 +92,9 @@ def _tiles_for(scoring: Product, mixing: Product, keys: int, room: int) -> tuple
 class Attention(CudaKernel):
     """Its operands are those of each stage in turn, without the scores."""
 
-    scoring: Product
+    scoring: Gemm
     weighting: Rows
-    mixing: Product
+    mixing: Gemm
     scores_position: int
     """Among the row program's operands."""
 

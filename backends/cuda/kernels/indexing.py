@@ -54,6 +54,10 @@ class Scattering(CudaKernel):
     its own updates: by bisection if the indices are sorted, and otherwise by trying them all.
     """
 
+    @property
+    def updated_operand(self) -> int:
+        return 0
+
     def emit(self, k: KernelWriter, output: Tensor, inputs: Sequence[Tensor]) -> None:
         op, (x, indices, updates) = self.anchor.op, inputs
         assert isinstance(op, Scatter)

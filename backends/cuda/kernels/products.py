@@ -33,7 +33,7 @@ from glowpy.passes.constants import compact
 
 
 @dataclass(frozen=True)
-class Product(CudaKernel):
+class Gemm(CudaKernel):
     problem: Problem
     variant: Variant
     batch_rank: int
@@ -44,7 +44,7 @@ class Product(CudaKernel):
     @staticmethod
     def choose(
         group: Fused, operands: Sequence[Value], target: Target, shares_weights: bool
-    ) -> tuple[Product, Value]:
+    ) -> tuple[Gemm, Value]:
         """The kernel, and the right operand as it wants it."""
         anchor, (left, right, *_) = group.anchor, operands
         assert anchor is not None
@@ -76,7 +76,7 @@ class Product(CudaKernel):
         if is_packed:
             shape = (right.shape[-1], *right.shape[:-1])
             right = ops.broadcast_to(ops.moveaxis(compact(right), -1, 0), shape)
-        return Product(group, problem, variant, batch_rank, is_packed), right
+        return Gemm(group, problem, variant, batch_rank, is_packed), right
 
     @property
     def depth(self) -> Dim:
@@ -150,7 +150,7 @@ class Matrices:
 
     def __init__(
         self,
-        kernel: Product,
+        kernel: Gemm,
         output: Tensor,
         inputs: Sequence[Tensor],
         batch_rank: int,
@@ -258,7 +258,7 @@ class Matrices:
 class _Patches(Matrices):
     """A convolution: a batch is a group, a row is a pixel, and a step is a channel of a tap."""
 
-    def __init__(self, kernel: Product, output: Tensor, inputs: Sequence[Tensor]) -> None:
+    def __init__(self, kernel: Gemm, output: Tensor, inputs: Sequence[Tensor]) -> None:
         super().__init__(kernel, output, inputs, batch_rank=0)
         assert isinstance(kernel.anchor.op, Convolution)
         self.op = kernel.anchor.op

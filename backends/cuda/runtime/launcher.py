@@ -6,7 +6,7 @@ from glowpy.backends.cuda.plan import Branch, Entry, Item, Launch, Launches, Loo
 from glowpy.backends.cuda.runtime.kernels import Call, Graph, Kernels
 from glowpy.backends.cuda.runtime.session import CudaSession
 
-# A graph holds every trip of a loop, and a larger one takes too much time and memory to build.
+# A graph holds every iteration of a loop, and a larger one takes too much time and memory to build.
 _LARGEST_GRAPH = 20_000
 
 
@@ -52,8 +52,8 @@ class Launcher:
                     case Branch(test, if_true, if_false):
                         run(if_true if decide(test) else if_false)
                     case Loop(trips, count, test, body):
-                        for trip in range(trips if isinstance(trips, int) else decide(trips)):
-                            self._call(count).words[-1] = trip
+                        for iteration in range(trips if isinstance(trips, int) else decide(trips)):
+                            self._call(count).words[-1] = iteration
                             self._launch(count, stream)
                             if test and not decide(test):
                                 break

@@ -12,7 +12,7 @@ struct OnDevice {
   }
 };
 
-// A tensor's part in a call. The size of a measured output is known only afterwards.
+// A tensor's part in a call. The size of a data-dependent output is known only afterwards.
 enum Role : unsigned { none = 0, input = 1, state = 2, output = 4, measured_size = 8, measured_output = 16 };
 
 // One pass over an entry's tensors, which copies those of some roles at their actual size.

@@ -41,11 +41,11 @@ class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
+    @spelling(as_flags)
     def invoke(self, ctx: click.Context) -> Any:
         """Report what the user can mend with no traceback."""
         try:
-            with spelling(as_flags):
-                return super().invoke(ctx)
+            return super().invoke(ctx)
         except GlowError as error:
             raise click.ClickException(harmless(str(error))) from error
         except MemoryError as error:

@@ -37,7 +37,7 @@ def check(
     model = open_model(flags)
     compiler = compiler_for(flags, model)
     function, inputs, notes = function_and_inputs(model, arguments or None)
-    quantised = _computed_from_codes(function)
+    quantised = _computed_from_quantized(function)
 
     def allowed(value: Value) -> float:
         if tolerance is not None:
@@ -113,16 +113,16 @@ def relative_error(actual: Array, expected: Array) -> float:
     return difference / (largest or 1) if np.isfinite(difference) else np.inf
 
 
-def _computed_from_codes(function: Function) -> set[Value]:
+def _computed_from_quantized(function: Function) -> set[Value]:
     """What follows the rounding of an activation. A quantised weight is the same every time."""
     varying: set[Value] = set(function.inputs)
-    coded: set[Value] = set()
+    rounded: set[Value] = set()
     for node in function.nodes:
         if varying.intersection(node.operands):
             varying.update(node.results)
-            if isinstance(node.op, Quantize) or coded.intersection(node.operands):
-                coded.update(node.results)
-    return coded
+            if isinstance(node.op, Quantize) or rounded.intersection(node.operands):
+                rounded.update(node.results)
+    return rounded
 
 
 def _errors(

@@ -40,13 +40,25 @@ class Cutter:
             else:
                 self.steps.append(item)
         self.steps = self.steps or [None]  # Even then, one part must give the outputs.
+        self.reorder(range(len(self.steps)))
 
+    def reorder(self, positions: Iterable[int]) -> None:
+        """Take the steps in this order, in which each must still follow what it reads."""
+        function, self.steps = self.function, [self.steps[position] for position in positions]
         self._made_at: dict[Value, int] = dict.fromkeys(function.inputs, -1)
         self._last_read: dict[Value, int] = {}
         for position, step in enumerate(self.steps):
             self._last_read |= dict.fromkeys(self._operands(step), position)
             self._made_at |= dict.fromkeys(_results(step), position)
         self._last_read |= dict.fromkeys(function.roots, len(self.steps))
+
+    def uses(self) -> list[tuple[Value, int, list[int]]]:
+        """Each computed value, with the positions that make it and read it. Roots are read last."""
+        readers: dict[Value, list[int]] = {root: [len(self.steps)] for root in self.function.roots}
+        for position, step in enumerate(self.steps):
+            for value in self._operands(step):
+                readers.setdefault(value, []).append(position)
+        return [(x, at, readers.get(x, [])) for x, at in self._made_at.items() if at >= 0]
 
     def crossing_bytes(self) -> list[int]:
         """For each position, the size of the results that a cut just before it would pass on."""

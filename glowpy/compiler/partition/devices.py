@@ -8,6 +8,7 @@ from glowpy.compiler.compiler import Compiler
 from glowpy.device import parse_device
 from glowpy.errors import UsageError
 from glowpy.options import Devices
+from glowpy.spelling import spelled
 from glowpy.support.byte_counts import byte_count
 
 
@@ -28,7 +29,7 @@ def open_devices(devices: Devices, options: BuildOptions) -> list[Device]:
         if (backend, index) in opened:
             raise UsageError(f"the device {name!r} is listed twice")
         limit = devices[name] if isinstance(devices, Mapping) else None
-        memory = byte_count(limit, f"the memory of {name!r}")
+        memory = byte_count(limit, f"the memory of {spelled('devices', [name])}")
         own = replace(options, device=index)
         # Backends name their processors each in their own way, so such a name suits only one.
         if backend != parse_device(next(iter(devices)))[0]:

@@ -1,7 +1,6 @@
 """A compiler for several devices."""
 
 from collections.abc import Mapping
-from functools import cache
 
 from glowpy.backend import BuildOptions
 from glowpy.compiler.partition.cutting import Cutter
@@ -27,13 +26,7 @@ class Partitioner:
         """See `Compiler.compile`."""
         compilers = [device.compiler for device in self._devices]
         cutter = Cutter(function, lambda node: all(each.supports(node) for each in compilers))
-
-        # The backend's own plan, not an estimate: packing and scratch memory count too.
-        @cache
-        def memory_of(device: Device, stretch: range) -> int:
-            return sum(device.compiler.plan(cutter.part(stretch).function).region_sizes.values())
-
-        owners = Placer(cutter, self._devices, self._placement, memory_of).place()
+        owners = Placer(cutter, self._devices, self._placement).place()
         stages = []
         for device, stretch in stretches(owners):
             part = cutter.part(stretch)

@@ -2,12 +2,13 @@
 
 import itertools
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import TypeAlias
 
 from glowpy.compiler.partition.cutting import Cutter, Step
 from glowpy.compiler.partition.devices import Device
+from glowpy.compiler.partition.ordering import fewest_parts, least_crossing
 from glowpy.errors import UnsupportedError, UsageError
 from glowpy.graph import Node
 
@@ -36,25 +37,47 @@ class Placer:
         cutter: Cutter,
         devices: Sequence[Device],
         placement: Mapping[str, Device],
-        memory_of: Callable[[Device, range], int],
     ) -> None:
         for pattern in placement:
             if not any(_matches(node, pattern) for node in cutter.function.nodes):
                 raise UsageError(f"the placement {pattern!r} matches no node of the model")
-        self._devices, self._memory_of = devices, memory_of
+        self._cutter, self._devices = cutter, devices
+        self._planned_bytes: dict[Hashable, int] = {}
         self._allowed = [_allowed_devices(step, devices, placement) for step in cutter.steps]
-        self._crossing_bytes = cutter.crossing_bytes()
 
     def place(self) -> Owners:
         owners: Owners = [None] * len(self._allowed)
+        preferred = [allowed[0] for allowed in self._allowed]
+        owners = self._reordered(owners, fewest_parts(self._cutter, preferred))
         for turn, device in enumerate(self._devices):
             furthest = self._furthest_cut(owners, device)
+            if window := self._leeway(owners, furthest):
+                owners = self._reordered(owners, least_crossing(self._cutter, window))
+                furthest = self._furthest_cut(owners, device)
             cheaper = (
                 self._taken(owners, device, cut) for cut in self._cheaper_cuts(owners, furthest)
             )
             feasible = (trial for trial in cheaper if self._can_finish(trial, turn))
             owners = next(feasible, self._taken(owners, device, furthest))
         return owners
+
+    def _reordered(self, owners: Owners, order: Sequence[int]) -> Owners:
+        self._cutter.reorder(order)
+        self._allowed = [self._allowed[position] for position in order]
+        return [owners[position] for position in order]
+
+    def _leeway(self, owners: Owners, furthest: int) -> range:
+        """The steps that a full device may leave to the next."""
+        count = int(owners[:furthest].count(None) * _SLACK) if furthest < len(owners) else 0
+        return range(furthest - count, furthest)
+
+    def _memory_of(self, device: Device, stretch: range) -> int:
+        """The backend's own plan, not an estimate: packing and scratch memory count too."""
+        key = device, stretch, *self._cutter.steps[stretch.start : stretch.stop]
+        if key not in self._planned_bytes:
+            program = device.compiler.plan(self._cutter.part(stretch).function)
+            self._planned_bytes[key] = sum(program.region_sizes.values())
+        return self._planned_bytes[key]
 
     def _taken(self, owners: Owners, device: Device, cut: int) -> Owners:
         """`device` takes what it may before the cut, and whatever no later device could take."""
@@ -89,11 +112,9 @@ class Placer:
 
     def _cheaper_cuts(self, owners: Owners, furthest: int) -> list[int]:
         """The cuts just before `furthest` that pass on less than all later ones, least first."""
-        if furthest == len(owners):
-            return []
-        cuts, leeway = [furthest], int(owners[:furthest].count(None) * _SLACK)
-        for cut in reversed(range(furthest - leeway, furthest)):
-            if self._crossing_bytes[cut] < self._crossing_bytes[cuts[-1]]:
+        cuts, crossing = [furthest], self._cutter.crossing_bytes()
+        for cut in reversed(self._leeway(owners, furthest)):
+            if crossing[cut] < crossing[cuts[-1]]:
                 cuts.append(cut)
         return cuts[:0:-1]
 

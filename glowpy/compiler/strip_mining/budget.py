@@ -1,8 +1,8 @@
-"""Choosing which layers to split, and into how many bands, to keep within a budget of bytes.
+"""Choosing which layers to split, and into how many strips, to keep within a budget of bytes.
 
 It works from estimates, which leave out the copies that kernels ask for and the gaps between
 buffers. The nodes are taken in order, and dynamic programming cuts them into stretches: single
-nodes, and runs that go band by band.
+nodes, and runs that go strip by strip.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ import numpy as np
 from glowpy.compiler.strip_mining.loops import (
     Layer,
     Run,
-    in_bands,
+    in_strips,
     is_weight,
     longest_run,
     wanted_rows,
@@ -100,7 +100,7 @@ class Splitter:
                 return None
             room = max(scratch_budget - stretch.memory, 0)
             if stretch.run and node is stretch.run[0].node:
-                return in_bands(stretch.run, stretch.height, new, room)
+                return in_strips(stretch.run, stretch.height, new, room)
             op = node.op
             if isinstance(op, Fused):
                 op = replace(op, most_scratch=room)
@@ -147,7 +147,7 @@ class Splitter:
         read = {usage.owner(x) for layer in run for x in layer.node.operands}
 
         first = self._positions[run[-1].node]
-        ahead, bands = np.zeros(end + 1 - first), np.zeros((len(heights), end + 1 - first))
+        ahead, strips = np.zeros(end + 1 - first), np.zeros((len(heights), end + 1 - first))
         costs = np.zeros(len(heights))
         whole = 0 if last.node.result in usage.outputs else usage.sizes[last.node.result]
         for start in range(end, first - 1, -1):
@@ -163,8 +163,8 @@ class Splitter:
                 costs += _added_work(layer, share, trips)
                 until = usage.last_read[value] + 1 if layer is not last else end + 1
                 size = usage.sizes[value] if layer is not last or value in usage.outputs else 0
-                bands[:, start - first : until - first] += (share * size)[:, None]
-            in_loop = ahead[-1] + whole + bands.max(axis=1)
+                strips[:, start - first : until - first] += (share * size)[:, None]
+            in_loop = ahead[-1] + whole + strips.max(axis=1)
             memories = usage.before[start] + np.maximum(ahead.max(), in_loop)
             if memories[-1] < usage.during[start : end + 1].max():
                 prefix = run[: layers[node] + 1]
@@ -180,7 +180,7 @@ def _with_views_late(function: Function) -> list[Node]:
 
 
 def _heights(extent: int) -> list[int]:
-    """The heights of bands to try, falling. Each is the least for its number of trips."""
+    """The heights of strips to try, falling. Each is the least for its number of trips."""
     heights, trips = [], 2
     while trips < 2 * extent and 1 not in heights and extent > 1:
         heights.append(-(-extent // trips))
@@ -189,14 +189,14 @@ def _heights(extent: int) -> list[int]:
 
 
 def _added_work(layer: Layer, share: np.ndarray, trips: np.ndarray) -> np.ndarray:
-    """Rows that several bands compute, and operands that every band reads."""
+    """Rows that several strips compute, and operands that every strip reads."""
     node = layer.node
     flops = dims.upper_bound(Kernel(node.op).flops) if isinstance(node.op, Fused) else 0
     work = flops + _PER_BYTE * node.result.type.max_bytes
-    pairs = zip(node.operands, layer.reaches, strict=True)
-    whole = sum(operand.type.max_bytes for operand, reach in pairs if reach is None)
+    pairs = zip(node.operands, layer.input_windows, strict=True)
+    whole = sum(operand.type.max_bytes for operand, seen in pairs if seen is None)
     # The rows of an inner axis come in short pieces, which kernels and caches like less.
     pieces = dims.upper_bound(dims.product(node.result.shape[: layer.axis]))
-    each_trip = _PER_BYTE * whole + _PER_STEP * pieces
-    added: np.ndarray = work * np.maximum(share * trips - 1, 0) + each_trip * trips
+    each_iteration = _PER_BYTE * whole + _PER_STEP * pieces
+    added: np.ndarray = work * np.maximum(share * trips - 1, 0) + each_iteration * trips
     return added

@@ -29,20 +29,20 @@ class Rows:
     count: Dim
 
     def joined(self, other: Rows) -> Rows:
-        """Rows that hold both, wherever the band is."""
+        """Rows that hold both, wherever the strip is."""
         ahead = other.start - self.start
         earlier = min(dims.lower_bound(ahead), 0)
         count = dims.maximum(self.count, dims.upper_bound(ahead) + other.count)
         return Rows(self.start + earlier, count - earlier)
 
     def within(self, extent: Dim) -> Rows:
-        """Moved inside a tensor, and not cut short, so that every band has one shape."""
+        """Moved inside a tensor, and not cut short, so that every strip has one shape."""
         count = dims.minimum(self.count, extent)
         return Rows(_clamped(self.start, extent - count), count)
 
 
 @dataclass(frozen=True, slots=True)
-class Reach:
+class InputWindow:
     """Row r reads `span` rows of the operand's `axis`, from (r * stride - before) // repeats on."""
 
     axis: int
@@ -65,7 +65,7 @@ class Reach:
 
 
 @dataclass(frozen=True)
-class Band:
+class Strip:
     """The rows of a tensor from `start` on."""
 
     value: Value
@@ -75,71 +75,71 @@ class Band:
         return narrow(self.value, axis, rows.start - self.start, rows.count)
 
 
-def reaches(node: Node, axis: int) -> Sequence[Reach | None] | None:
-    """For rows along the result's `axis`, the reach into each operand: None if it is read whole.
+def input_windows(node: Node, axis: int) -> Sequence[InputWindow | None] | None:
+    """For rows along the result's `axis`, the window into each operand: None if it is read whole.
 
     There is no list if the node cannot compute such rows apart.
     """
-    same, operands = Reach(axis), node.operands
+    same, operands = InputWindow(axis), node.operands
     match node.op:
         case Fused(anchor=Node() as anchor):
-            own = reaches(anchor, axis)
+            own = input_windows(anchor, axis)
             return own and [*own, *[same] * (len(operands) - len(own))]
         case Fused(rows=rows):
             return None if rows and axis in rows[1] else [same] * len(operands)
         case Convolution(window=window) | WindowReduce(window=window) if axis <= window.rank:
-            return [_window_reach(node, window, axis), *[None] * (len(operands) - 1)]
+            return [_window_input_window(node, window, axis), *[None] * (len(operands) - 1)]
         case MatMul() if axis < node.result.rank - 1:
             return [same, same if axis < node.result.rank - 2 else None]
         case Gather(axis=taken) if taken <= axis < taken + operands[1].rank:
-            return [None, Reach(axis - taken)]
+            return [None, InputWindow(axis - taken)]
         case Gather(axis=taken):
-            return [same if axis < taken else Reach(axis - operands[1].rank + 1), None]
+            return [same if axis < taken else InputWindow(axis - operands[1].rank + 1), None]
         case Cumulate(axis=along) if along != axis:
             return [same]
         case ArgSort() if axis < node.result.rank - 1:
             return [same]
         case Concat(axis=along):
             starts = _part_starts(node) if along == axis else [0] * len(operands)
-            return [Reach(axis, before=start) for start in starts]
+            return [InputWindow(axis, before=start) for start in starts]
         case Transpose(order=order):
-            return [Reach(order[axis])]
+            return [InputWindow(order[axis])]
         case Expect():
             return [same]  # Its check is among the function's conditions by now.
         case Broadcast():
             return [None if operands[0].shape[axis] == 1 else same]
         case Slice(starts=starts, steps=steps) if steps[axis] > 0:
-            return [_strided_reach(node, axis, steps[axis], 1, -starts[axis])]
-        case Reshape() if reach := _reshape_reach(node, axis):
-            return [reach]
+            return [_strided_input_window(node, axis, steps[axis], 1, -starts[axis])]
+        case Reshape() if seen := _reshape_input_window(node, axis):
+            return [seen]
     return None
 
 
-def compute_rows(node: Node, axis: int, rows: Rows, bands: Sequence[Band]) -> Value:
-    """These rows of the result, from a band of each operand that holds what `reaches` says."""
-    found = reaches(node, axis)
+def compute_rows(node: Node, axis: int, rows: Rows, strips: Sequence[Strip]) -> Value:
+    """These rows of the result, from a strip of each operand that holds its input window."""
+    found = input_windows(node, axis)
     assert found
     if isinstance(node.op, Concat) and node.op.axis == axis:
-        return _join_rows(node, axis, rows, bands)
-    if isinstance(node.op, Reshape) and (reach := found[0]) and reach.repeats > 1:
-        read = reach.read_by(rows).within(node.operands[0].shape[reach.axis])
-        merged = replaced(node.result.shape, axis, read.count * reach.repeats)
-        value = bands[0].take(reach.axis, read).reshape(merged)
-        return Band(value, read.start * reach.repeats).take(axis, rows)
+        return _join_rows(node, axis, rows, strips)
+    if isinstance(node.op, Reshape) and (seen := found[0]) and seen.repeats > 1:
+        read = seen.read_by(rows).within(node.operands[0].shape[seen.axis])
+        merged = replaced(node.result.shape, axis, read.count * seen.repeats)
+        value = strips[0].take(seen.axis, read).reshape(merged)
+        return Strip(value, read.start * seen.repeats).take(axis, rows)
 
     anchor = node.op.anchor if isinstance(node.op, Fused) else None
     pads: tuple[Dim, Dim] = (0, 0)
     operands = []
-    for band, reach in zip(bands, found, strict=True):
-        if reach is None:
-            operands.append(band.value)
+    for strip, seen in zip(strips, found, strict=True):
+        if seen is None:
+            operands.append(strip.value)
         elif not operands and anchor and _reads_padding(anchor.op, axis):
-            # What the band lacks is the tensor's own padding. A negative pad skips the rest.
-            read, held = reach.read_by(rows), band.value.shape[axis]
-            pads = band.start - read.start, read.start + read.count - band.start - held
-            operands.append(band.value)
+            # What the strip lacks is the tensor's own padding. A negative pad skips the rest.
+            read, held = seen.read_by(rows), strip.value.shape[axis]
+            pads = strip.start - read.start, read.start + read.count - strip.start - held
+            operands.append(strip.value)
         else:
-            operands.append(band.take(reach.axis, reach.read_by(rows)))
+            operands.append(strip.take(seen.axis, seen.read_by(rows)))
     return _resized(node, axis, rows.count, pads, operands)
 
 
@@ -165,13 +165,13 @@ def _resized(
     return node.with_operands(operands, op).result
 
 
-def _join_rows(node: Node, axis: int, rows: Rows, bands: Sequence[Band]) -> Value:
-    """Each part gives the rows that it shares with the band, which may be none."""
+def _join_rows(node: Node, axis: int, rows: Rows, strips: Sequence[Strip]) -> Value:
+    """Each part gives the rows that it shares with the strip, which may be none."""
     starts = _part_starts(node)
     cuts = [0, *(_clamped(start - rows.start, rows.count) for start in starts[1:]), rows.count]
     parts = [
-        band.take(axis, Rows(rows.start + cut - start, end - cut))
-        for band, start, cut, end in zip(bands, starts, cuts, cuts[1:], strict=False)
+        strip.take(axis, Rows(rows.start + cut - start, end - cut))
+        for strip, start, cut, end in zip(strips, starts, cuts, cuts[1:], strict=False)
     ]
     return node.with_operands(parts).result
 
@@ -190,20 +190,24 @@ def _reads_padding(op: Op, axis: int) -> bool:
     return any(dims.upper_bound(pad) > 0 for pad in op.window.pads[axis - 1])
 
 
-def _window_reach(node: Node, window: Window, axis: int) -> Reach:
+def _window_input_window(node: Node, window: Window, axis: int) -> InputWindow:
     if axis == 0:
-        return Reach(axis)
+        return InputWindow(axis)
     at = axis - 1
-    return _strided_reach(node, axis, window.strides[at], window.spans[at], window.pads[at][0])
+    return _strided_input_window(
+        node, axis, window.strides[at], window.spans[at], window.pads[at][0]
+    )
 
 
-def _strided_reach(node: Node, axis: int, stride: int, span: int, before: Dim) -> Reach:
+def _strided_input_window(
+    node: Node, axis: int, stride: int, span: int, before: Dim
+) -> InputWindow:
     end = (node.result.shape[axis] - 1) * stride + span - before
     unread = map(dims.upper_bound, (0, -before, node.operands[0].shape[axis] - end))
-    return Reach(axis, stride, span, before, unread=max(unread))
+    return InputWindow(axis, stride, span, before, unread=max(unread))
 
 
-def _reshape_reach(node: Node, axis: int) -> Reach | None:
+def _reshape_input_window(node: Node, axis: int) -> InputWindow | None:
     """The rows must lead a run of axes, and be whole multiples or parts of the operand's."""
     old, new = node.operands[0].shape, node.result.shape
     for old_axes, new_axes in matching_axes(old, new):
@@ -211,9 +215,9 @@ def _reshape_reach(node: Node, axis: int) -> Reach | None:
             old_row = dims.product(old[at] for at in old_axes[1:])
             new_row = dims.product(new[at] for at in new_axes[1:])
             if isinstance(count := dims.exact_quotient(new_row, old_row), int) and count:
-                return Reach(old_axes[0], stride=count, span=count)
+                return InputWindow(old_axes[0], stride=count, span=count)
             if isinstance(count := dims.exact_quotient(old_row, new_row), int) and count:
-                return Reach(old_axes[0], repeats=count)
+                return InputWindow(old_axes[0], repeats=count)
     return None
 
 

@@ -56,6 +56,23 @@ def put_at(
     return Scatter(combine)(_as_rows(x, count), rows, updates).reshape(x.shape)
 
 
+def update_slices(x: Value, axis: int, positions: Value, updates: Value) -> Value:
+    """`x`, with the slices at these positions along `axis` replaced.
+
+    `positions` broadcasts to the axes of `updates` up to that one. They are checked in a step of
+    their own, so the update cannot fail, and may write just these slices into the memory of `x`.
+    """
+    frame = updates.shape[: axis + 1]
+    updates = expect(updates, replaced(x.shape, axis, frame[axis]))
+    rows = take(arange(x.shape[axis]), positions)
+    for outer in range(axis):
+        stride = dims.product(x.shape[outer + 1 : axis + 1])
+        rows = rows + along(arange(x.shape[outer]) * stride, outer, axis + 1)
+    rows = broadcast_to(rows, frame).reshape(dims.product(frame))
+    scatter = Scatter(in_bounds=True)
+    return scatter(_as_rows(x, axis + 1), rows, _as_rows(updates, axis + 1)).reshape(x.shape)
+
+
 def along_axis(x: Value, indices: Value, axis: int) -> list[Value | None]:
     """The coordinates that are `indices` on one axis, and each index's own on the others."""
     require(x.rank == indices.rank, f"indices {indices.type} do not suit {x.type}")

@@ -95,8 +95,8 @@ def iterate(
     """`loop`, for at most `limit` trips, with carried values that may change size.
 
     `step(index, *carried)` returns whether to go on, or None for always, and then the new carried
-    values and any rows. No trip is made if `going` is false. Where nothing bounds the number of
-    rows, or a size that grows, the user's bound for `name` or for that size is used.
+    values and any rows. No iteration is made if `going` is false. Where nothing bounds the number
+    of rows, or a size that grows, the user's bound for `name` or for that size is used.
     """
     most = ENDLESS if isinstance(limit, Value) else min(ENDLESS, max(0, dims.upper_bound(limit)))
     most = size_bound(name, most)
@@ -126,7 +126,7 @@ class _Survey:
     """What trial traces of a loop's body have shown."""
 
     carried_bounds: Mapping[_Place, int]
-    """For the sizes that change from trip to trip."""
+    """For the sizes that change from iteration to iteration."""
     row_bounds: Mapping[_Place, int]
     """For the rows' sizes that only the body knows."""
     has_rows: bool
@@ -135,7 +135,7 @@ class _Survey:
 
 def _survey(step: Step, initial: Sequence[Value], trips: int, name: str) -> _Survey:
     """Trace with a symbol for each size that is seen to change, until no further one does."""
-    index = Symbol(f"trip{next_serial()}", 0, max(0, trips - 1))
+    index = Symbol(f"iteration{next_serial()}", 0, max(0, trips - 1))
     changing: dict[_Place, Symbol] = {}
     tests: list[Value | None] = []
 
@@ -175,7 +175,7 @@ def _survey(step: Step, initial: Sequence[Value], trips: int, name: str) -> _Sur
 
 
 def _reach(start: Dim, before: Dim, after: Dim, trips: int) -> int | None:
-    """The most that a size can become, if each trip turns `before` into `after`."""
+    """The most that a size can become, if each iteration turns `before` into `after`."""
     growth = max(0, dims.upper_bound(after - before))
     first = dims.upper_bound(start)
     reach = min(max(first, dims.upper_bound(after)), first + trips * growth)

@@ -38,10 +38,10 @@ def if_gradients(op: If, node: Node, seeds: Gradients, wanted: Sequence[bool]) -
 
 @attach(Loop, "gradients")
 def loop_gradients(op: Loop, node: Node, seeds: Gradients, wanted: Sequence[bool]) -> Gradients:
-    """A loop over the same trips in reverse, which carries the gradients of what was carried.
+    """A loop over the same iterations in reverse, which carries the gradients of what was carried.
 
-    What each trip adds to the gradient of a fixed operand is stacked and combined afterwards if
-    it is a row or a product, and otherwise summed along the way.
+    What each iteration adds to the gradient of a fixed operand is stacked and combined afterwards
+    if it is a row or a product, and otherwise summed along the way.
     """
     if op.stops_early:
         raise NoGradientError("data decides when it ends")
@@ -53,7 +53,7 @@ def loop_gradients(op: Loop, node: Node, seeds: Gradients, wanted: Sequence[bool
     sources = [*(body.inputs[at] for at in (*carried, *fixed)), *rows]
     boundary = {*body.inputs, *rows}
 
-    # One trip backwards, as a function of the body's inputs and its results' gradients.
+    # One iteration backwards, as a function of the body's inputs and its results' gradients.
     seeded = [*carried, *(at for at in range(op.carried, len(seeds)) if seeds[at] is not None)]
     results = [body.results[at] for at in seeded]
     arriving = [Placeholder(result.type) for result in results]
@@ -75,12 +75,14 @@ def loop_gradients(op: Loop, node: Node, seeds: Gradients, wanted: Sequence[bool
     records = op.recording.apply(*operands)[len(seeds) :]
 
     def step(index: Dim, *state: Value) -> list[Value]:
-        trip = op.trips - 1 - index
-        inputs = [*(record[trip] for record in records), *operands[op.carried :]]
+        iteration = op.trips - 1 - index
+        inputs = [*(record[iteration] for record in records), *operands[op.carried :]]
         inputs += state[: len(carried)]
-        inputs += [seed[trip] for seed in seeds[op.carried :] if seed is not None]
+        inputs += [seed[iteration] for seed in seeds[op.carried :] if seed is not None]
         backwards = body.replace(inputs=[*body.inputs, *arriving])
-        new = _inline(backwards, inputs, [*passed_on, *summed.values(), *parts], {op.index: trip})
+        new = _inline(
+            backwards, inputs, [*passed_on, *summed.values(), *parts], {op.index: iteration}
+        )
         for at in range(len(carried), len(state)):
             new[at] += state[at]
         return new
@@ -98,7 +100,7 @@ def loop_gradients(op: Loop, node: Node, seeds: Gradients, wanted: Sequence[bool
 def _rows_read(op: Loop, positions: Sequence[int]) -> dict[Value, tuple[int, int, Slice]]:
     """The body's slices that step through one of these operands.
 
-    With each goes the operand's position, the axis, and the slice of all trips, the last first.
+    With each goes the operand's position, the axis, and the slice of all iterations, last first.
     """
     (body,) = op.bodies
     rows = {}

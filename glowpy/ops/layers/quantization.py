@@ -1,37 +1,71 @@
-"""Linear quantisation. Scales and zero points broadcast to the tensor."""
+"""Linear quantisation. Scales and zero points broadcast to the tensor, or to its blocks."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal, TypeAlias
 
-from glowpy.graph import Composite, DType, Gradients, Value
+import numpy as np
+
+from glowpy.graph import Array, Composite, DType, Gradients, TensorType, Value, dims
 from glowpy.graph.node import NoGradientError
 from glowpy.graph.types import FLOAT32, INT8, INT32, INTEGERS, SMALL_INTEGERS, UINT8
-from glowpy.ops.arrays.shaping import broadcast_to
+from glowpy.ops.arrays.shaping import broadcast_to, expect, narrow
 from glowpy.ops.arrays.storage import convert, decode, integer_range
-from glowpy.ops.elementwise import bitcast, clip, full, rint
+from glowpy.ops.arrays.tiling import repeat
+from glowpy.ops.axes import replaced
+from glowpy.ops.elementwise import Elementwise, bitcast, clip, equal, floor, full, rint, where
 from glowpy.ops.precision import widen
+
+Rounding: TypeAlias = Literal["even", "away"]
+"""Where a half goes: to the even neighbour, or away from zero."""
 
 # A float32 of this size has no fraction, and its last 22 bits count on from zero.
 ROUNDER = 1.5 * 2**23
 
 
 @dataclass(frozen=True)
-class Quantize(Composite):
+class _Blocked(Composite):
+    _: KW_ONLY
+    block: int = 0
+    """If not 0, so many neighbours along `axis` share each scale and zero point."""
+    axis: int = 0
+
+    def per_element(self, x: Value, parameter: Value) -> Value:
+        if not self.block or parameter.size == 1:
+            return parameter
+        axis, extent = self.axis, x.shape[self.axis]
+        blocks = expect(parameter, replaced(x.shape, axis, dims.ceildiv(extent, self.block)))
+        return narrow(repeat(blocks, replaced([1] * x.rank, axis, self.block)), axis, 0, extent)
+
+
+@dataclass(frozen=True)
+class Quantize(_Blocked):
     """`x / scale + zero` as the nearest value of `dtype`. The division is in the scale's type."""
 
     dtype: DType
     saturate: bool = True
     """As in `convert`. Integers always saturate."""
+    rounding: Rounding = "even"
+    """For integers."""
 
     def lower(self, x: Value, scale: Value, zero: Value | None = None) -> Value:
-        steps = widen(x.astype(scale.dtype) / broadcast_to(scale, x.shape))
-        return nearest_code(steps, self.dtype, zero, self.saturate)
+        zero = None if zero is None else self.per_element(x, zero)
+        return nearest_value(self.steps(x, scale), self.dtype, zero, self.saturate)
+
+    def steps(self, x: Value, scale: Value) -> Value:
+        steps = widen(x.astype(scale.dtype) / broadcast_to(self.per_element(x, scale), x.shape))
+        if self.rounding == "even" or self.dtype not in (*INTEGERS, *SMALL_INTEGERS):
+            return steps
+        is_half = equal(steps - floor(steps), 0.5)
+        return where(is_half, steps + where(steps < 0, -0.5, full((), 0.5, steps.dtype)), steps)
 
 
-class Dequantize(Composite):
+@dataclass(frozen=True)
+class Dequantize(_Blocked):
     """`(x - zero) * scale`, in the scale's type."""
 
     def lower(self, x: Value, scale: Value, zero: Value | None = None) -> Value:
-        factor = widen(scale)
+        factor = widen(self.per_element(x, scale))
+        zero = None if zero is None else self.per_element(x, zero)
         product = centred(x, zero).astype(factor.dtype) * broadcast_to(factor, x.shape)
         return product.astype(scale.dtype)
 
@@ -39,8 +73,29 @@ class Dequantize(Composite):
         raise NoGradientError("it reads rounded values")
 
 
-class Recode(Composite):
-    """int8 as uint8, or the reverse: codes and zero points in the same order, 128 apart."""
+@dataclass(frozen=True)
+class Conversion(Elementwise):
+    """A Quantize or Dequantize on operands of one shape: one step to layout and to fusion."""
+
+    op: Quantize | Dequantize
+
+    def result_dtype(self, *operands: DType) -> DType:
+        return self.op.dtype if isinstance(self.op, Quantize) else operands[1]
+
+    def evaluate(self, *operands: Array) -> Array:
+        definition = self.op.definition(map(TensorType.of, operands))
+        return np.asarray(definition.evaluate(operands)[0])
+
+    @property
+    def name(self) -> str:
+        return self.op.name
+
+    def __str__(self) -> str:
+        return str(self.op)
+
+
+class FlipSign(Composite):
+    """int8 as uint8, or the reverse: values and zero points in the same order, 128 apart."""
 
     def lower(self, x: Value) -> Value:
         return bitcast(bitcast(x, UINT8) ^ 128, UINT8 if x.dtype == INT8 else INT8)
@@ -53,7 +108,7 @@ def centred(x: Value, zero: Value | None) -> Value:
     return x if zero is None else x - broadcast_to(decode(zero).astype(x.dtype), x.shape)
 
 
-def nearest_code(steps: Value, dtype: DType, zero: Value | None, saturate: bool = True) -> Value:
+def nearest_value(steps: Value, dtype: DType, zero: Value | None, saturate: bool = True) -> Value:
     """The value of `dtype` that is nearest to so many `steps` from `zero`."""
     is_integer = dtype in (*INTEGERS, *SMALL_INTEGERS)
     if is_integer and dtype.itemsize <= 2 and steps.dtype == FLOAT32:
@@ -63,6 +118,12 @@ def nearest_code(steps: Value, dtype: DType, zero: Value | None, saturate: bool 
     if zero is not None:
         steps = steps + broadcast_to(decode(zero).astype(steps.dtype), steps.shape)
     return convert(clip(steps, *integer_range(dtype)) if is_integer else steps, dtype, saturate)
+
+
+def requantized(op: Quantize, x: Value, scale: Value, zero: int, centre: int) -> Value:
+    """`op(x, scale, zero) - centre` as float32, with no integer on the way. A NaN stays NaN."""
+    low, high = (end - zero for end in integer_range(op.dtype))
+    return clip(op.steps(x, scale), low, high) + ROUNDER - (ROUNDER - zero + centre)
 
 
 def _nearest_short_integer(steps: Value, dtype: DType, zero: Value | None) -> Value:

@@ -1,5 +1,7 @@
 """Rules that move each Dequantize down and each Quantize up, and cancel those that meet."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from glowpy import ops
@@ -8,30 +10,30 @@ from glowpy.graph.types import BYTES, FLOAT32, INT32, extremes
 from glowpy.ops.axes import replaced
 from glowpy.ops.indexing import Gather
 from glowpy.ops.joining import Concat
-from glowpy.ops.layers.quantization import Dequantize, Quantize, Recode, centred
+from glowpy.ops.layers.quantization import Dequantize, FlipSign, Quantize, centred
 from glowpy.ops.reductions import Reduce
 from glowpy.ops.views import Broadcast, Reshape, Transpose, ViewOp
 from glowpy.ops.windows import Convolution, WindowReduce
 from glowpy.passes.constants import compact, compact_array, uniform_value
-from glowpy.passes.integers.coded import Coded, coded
 from glowpy.passes.integers.products import LONGEST_SUM
+from glowpy.passes.integers.quantized import Quantized, as_quantized
 from glowpy.passes.rewrite import Rule, Shared, rule
 from glowpy.passes.views import reshape_before_broadcast
 
 
 def prefer(dtype: DType) -> Rule:
-    """The rule that gives activations' codes this 8-bit type."""
+    """The rule that gives activations' integers this 8-bit type."""
 
-    @rule(Dequantize)
-    def recode_activations(op: Dequantize, x: Value, scale: Value, zero: Value) -> Value | None:
+    @rule(Dequantize())
+    def convert_activations(op: Dequantize, x: Value, scale: Value, zero: Value) -> Value | None:
         if x.dtype not in BYTES or dtype == x.dtype or zero.dtype != x.dtype:
             return None
-        return None if compact_array(x) is not None else op(Recode()(x), scale, Recode()(zero))
+        return None if compact_array(x) is not None else op(FlipSign()(x), scale, FlipSign()(zero))
 
-    return recode_activations
+    return convert_activations
 
 
-@rule(Quantize, Dequantize)
+@rule(Quantize, Dequantize())
 def spell_out(op: Quantize | Dequantize, x: Value, scale: Value, *zero: Value) -> Value | None:
     """Give both parameters the tensor's shape, so that later rules meet one form."""
     dtype = op.dtype if isinstance(op, Quantize) else x.dtype
@@ -43,9 +45,9 @@ def spell_out(op: Quantize | Dequantize, x: Value, scale: Value, *zero: Value) -
     return op(x, *(ops.broadcast_to(parameter, x.shape) for parameter in parameters))
 
 
-@rule(Quantize, Recode)
-def fold_weights(op: Quantize | Recode, *operands: Value) -> Value | None:
-    """Constants get their codes now. So does one number, such as a computed zero point."""
+@rule(Quantize, FlipSign)
+def fold_weights(op: Quantize | FlipSign, *operands: Value) -> Value | None:
+    """Constants get their integers now. So does one number, such as a computed zero point."""
     is_constant = all(compact_array(x) is not None for x in operands)
     return op.lower(*operands) if is_constant or compact(operands[0]).size == 1 else None
 
@@ -53,24 +55,24 @@ def fold_weights(op: Quantize | Recode, *operands: Value) -> Value | None:
 @rule(Quantize)
 def cancel_pair(op: Quantize, x: Value, scale: Value, zero: Value) -> Value | None:
     """quantize(dequantize(q)) = q, if both have the same scale and zero point."""
-    source = coded(x)
+    source = as_quantized(x)
     if source is None or not _is_plain(source) or uniform_value(scale) != source.step:
         return None
-    shift = extremes(op.dtype)[0] - extremes(source.codes.dtype)[0]
+    shift = extremes(op.dtype)[0] - extremes(source.integers.dtype)[0]
     if scale.dtype != FLOAT32 or uniform_value(zero) != int(uniform_value(source.zero)) + shift:
         return None
-    return Recode()(source.codes) if shift else source.codes
+    return FlipSign()(source.integers) if shift else source.integers
 
 
-@rule(Recode)
-def cancel_recoding(op: Recode, x: Value) -> Value | None:
+@rule(FlipSign)
+def cancel_flips(op: FlipSign, x: Value) -> Value | None:
     if isinstance(x.op, Quantize) and x.operands[2].dtype == x.dtype:
         source, scale, zero = x.operands
-        return Quantize(op(x).dtype)(source, scale, op(zero))
+        return replace(x.op, dtype=op(x).dtype)(source, scale, op(zero))
     return x.operands[0] if x.op == op else None
 
 
-def _is_plain(x: Coded) -> bool:
+def _is_plain(x: Quantized) -> bool:
     """Whether one zero point and one ordinary positive scale, both known, hold for all of it."""
     step = x.step
     is_known = step is not None and uniform_value(x.zero) is not None
@@ -92,9 +94,9 @@ def _picks_elements(op: Op) -> bool:
     return isinstance(op, Reshape | Transpose | Broadcast | Concat)
 
 
-@rule(Quantize, Recode)
+@rule(Quantize, FlipSign)
 def quantize_early(
-    op: Quantize | Recode, x: Value, *parameters: Value, shared: Shared
+    op: Quantize | FlipSign, x: Value, *parameters: Value, shared: Shared
 ) -> Value | None:
     """quantize(concat(a, b)) = concat(quantize(a), quantize(b)), and so for views and maxima."""
     if not x.node or not _picks_elements(x.node.op):
@@ -110,19 +112,19 @@ def quantize_early(
 
 
 @rule(ViewOp)
-def view_codes(op: ViewOp, x: Value) -> Value | None:
+def view_quantized(op: ViewOp, x: Value) -> Value | None:
     """view(dequantize(q)) = dequantize(view(q)), unless a scale would have to be spelled out."""
-    if not isinstance(x.op, Dequantize):
+    if x.op != Dequantize():
         return None
     if isinstance(op, Reshape):
         repeated = [p for p in x.operands[1:] if isinstance(p.op, Broadcast)]
         if any(reshape_before_broadcast.function(op, p) is None for p in repeated):
             return None
-    return x.op(*map(op, x.operands))
+    return Dequantize()(*map(op, x.operands))
 
 
 @rule(Gather)
-def gather_codes(op: Gather, x: Value, indices: Value) -> Value | None:
+def gather_quantized(op: Gather, x: Value, indices: Value) -> Value | None:
     """An embedding table stays 8-bit. Only the rows that are looked up are dequantised."""
 
     def gathered(parameter: Value) -> Value:
@@ -130,39 +132,41 @@ def gather_codes(op: Gather, x: Value, indices: Value) -> Value | None:
             return op(parameter, indices)
         return parameter.reshape(replaced(parameter.shape, op.axis, *[1] * indices.rank))
 
-    source = coded(x)
+    source = as_quantized(x)
     if source is None:
         return None
     scale, zero = (gathered(compact(parameter)) for parameter in (source.scale, source.zero))
-    return Dequantize()(op(source.codes, indices), scale, zero)
+    return Dequantize()(op(source.integers, indices), scale, zero)
 
 
 @rule(WindowReduce)
-def pool_codes(op: WindowReduce, x: Value) -> Value | None:
+def pool_quantized(op: WindowReduce, x: Value) -> Value | None:
     """max(dequantize(q)) = dequantize(max(q))"""
-    source = coded(x)
+    source = as_quantized(x)
     if source is None or not _is_plain(source) or not _picks_elements(op):
         return None
-    return source.like(op(source.codes))
+    return source.like(op(source.integers))
 
 
 @rule(Concat)
-def join_codes(op: Concat, *parts: Value) -> Value | None:
-    """Parts that are coded alike, and borders of zeros, are joined as codes."""
-    sources = {part: coded(part) for part in parts if uniform_value(part) != 0}
+def join_quantized(op: Concat, *parts: Value) -> Value | None:
+    """Parts that are quantised alike, and borders of zeros, are joined as integers."""
+    sources = {part: as_quantized(part) for part in parts if uniform_value(part) != 0}
     plain = {part: x for part, x in sources.items() if x and _is_plain(x)}
-    kinds = {(x.codes.dtype, x.step, uniform_value(x.zero)) for x in plain.values()}
+    kinds = {(x.integers.dtype, x.step, uniform_value(x.zero)) for x in plain.values()}
     if len(plain) < len(sources) or len(kinds) != 1:
         return None
     ((dtype, _, zero),) = kinds
-    codes = [plain[x].codes if x in plain else ops.full(x.shape, int(zero), dtype) for x in parts]
-    return next(iter(plain.values())).like(op(*codes))
+    integers = [
+        plain[x].integers if x in plain else ops.full(x.shape, int(zero), dtype) for x in parts
+    ]
+    return next(iter(plain.values())).like(op(*integers))
 
 
 @rule(Reduce, WindowReduce)
-def sum_codes(op: Reduce | WindowReduce, x: Value) -> Value | None:
+def sum_quantized(op: Reduce | WindowReduce, x: Value) -> Value | None:
     """The sums of an average pool are exact, and so the same in any order."""
-    source = coded(x)
+    source = as_quantized(x)
     if source is None or op.combine != ops.add or not _is_plain(source):
         return None
     if isinstance(op, WindowReduce):
@@ -173,18 +177,18 @@ def sum_codes(op: Reduce | WindowReduce, x: Value) -> Value | None:
         return Convolution(op.window, channels)(x, Dequantize()(ones, ops.full((), 1, FLOAT32)))
     if dims.upper_bound(dims.product(x.shape[axis] for axis in op.axes)) > 255 * LONGEST_SUM:
         return None
-    return Dequantize()(op(centred(source.codes, source.zero)), Constant(source.step))
+    return Dequantize()(op(centred(source.integers, source.zero)), Constant(source.step))
 
 
 RULES = (
     spell_out,
     fold_weights,
     cancel_pair,
-    cancel_recoding,
+    cancel_flips,
     quantize_early,
-    view_codes,
-    gather_codes,
-    pool_codes,
-    join_codes,
-    sum_codes,
+    view_quantized,
+    gather_quantized,
+    pool_quantized,
+    join_quantized,
+    sum_quantized,
 )

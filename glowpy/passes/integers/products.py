@@ -1,4 +1,4 @@
-"""Products of dequantised operands, as products of their codes.
+"""Products of dequantised operands, as products of their integers.
 
     sum((x - a) * (w - b)) = sum(x * w) - a * sum(w) - b * sum(x - a)
 
@@ -12,12 +12,12 @@ from dataclasses import replace
 from glowpy import ops
 from glowpy.graph import Constant, Value, dims
 from glowpy.graph.types import INT8, INT32
-from glowpy.ops.layers.quantization import Dequantize, Recode
+from glowpy.ops.layers.quantization import Dequantize, FlipSign
 from glowpy.ops.linalg import MatMul, has_wide_sums
 from glowpy.ops.precision import widen
 from glowpy.ops.windows import Convolution
 from glowpy.passes.constants import compact, compact_array, uniform_value
-from glowpy.passes.integers.coded import Coded, coded
+from glowpy.passes.integers.quantized import Quantized, as_quantized
 from glowpy.passes.rewrite import rule
 
 LONGEST_SUM = (2**31 - 1) // 255**2
@@ -25,8 +25,8 @@ LONGEST_SUM = (2**31 - 1) // 255**2
 
 
 @rule(MatMul, Convolution)
-def multiply_codes(op: MatMul | Convolution, left: Value, right: Value) -> Value | None:
-    x, w = coded(left), coded(right)
+def multiply_quantized(op: MatMul | Convolution, left: Value, right: Value) -> Value | None:
+    x, w = as_quantized(left), as_quantized(right)
     if x is None or w is None or 0 in (*left.shape, *right.shape):
         return None
     is_window = isinstance(op, Convolution)
@@ -39,39 +39,39 @@ def multiply_codes(op: MatMul | Convolution, left: Value, right: Value) -> Value
     if left.dtype != INT32 and dims.upper_bound(depth) > LONGEST_SUM:
         return None
 
-    codes, zero = x.codes, compact(x.zero).astype(INT32)
+    integers, zero = x.integers, compact(x.zero).astype(INT32)
     if isinstance(op, Convolution) and op.window.is_padded:
-        op, codes = _padded_with(op, codes, compact(x.zero).astype(codes.dtype))
+        op, integers = _padded_with(op, integers, compact(x.zero).astype(integers.dtype))
     weights, weight_zero = _as_int8(w)
-    sums = op(codes, weights)
+    sums = op(integers, weights)
     if uniform_value(x.zero) != 0:
         sums = sums + _column_sums(weights, summed) * -zero
     if weight_zero is not None:
-        sums = sums - (_row_sums(op, codes, weights) - zero * depth) * weight_zero
+        sums = sums - (_row_sums(op, integers, weights) - zero * depth) * weight_zero
     scale = widen(compact(x.scale)) * widen(compact(w.scale))
     return Dequantize()(sums, scale).astype(left.dtype)
 
 
-def _padded_with(op: Convolution, codes: Value, zero: Value) -> tuple[Convolution, Value]:
+def _padded_with(op: Convolution, integers: Value, zero: Value) -> tuple[Convolution, Value]:
     if (fill := uniform_value(zero)) is not None:
-        return replace(op, fill=int(fill)), codes
-    return op.unpadded(codes, zero)
+        return replace(op, fill=int(fill)), integers
+    return op.unpadded(integers, zero)
 
 
-def _as_int8(w: Coded) -> tuple[Value, Value | None]:
+def _as_int8(w: Quantized) -> tuple[Value, Value | None]:
     """The weights, and their int32 zero points unless they can do without."""
-    codes, zeros = compact_array(w.codes), compact_array(w.zero)
-    if codes is not None and zeros is not None:
-        if codes.dtype == INT8 and not zeros.any():
-            return w.codes, None
-        difference = codes.astype(INT32) - zeros.astype(INT32)
+    integers, zeros = compact_array(w.integers), compact_array(w.zero)
+    if integers is not None and zeros is not None:
+        if integers.dtype == INT8 and not zeros.any():
+            return w.integers, None
+        difference = integers.astype(INT32) - zeros.astype(INT32)
         if difference.min() >= -128 and difference.max() <= 127:
-            weights = Constant(difference.astype(INT8), compact(w.codes).name)
-            return ops.broadcast_to(weights, w.codes.shape), None
+            weights = Constant(difference.astype(INT8), compact(w.integers).name)
+            return ops.broadcast_to(weights, w.integers.shape), None
     zero = compact(w.zero).astype(INT32)
-    if w.codes.dtype == INT8:
-        return w.codes, None if uniform_value(w.zero) == 0 else zero
-    return Recode()(w.codes), None if uniform_value(w.zero) == 128 else zero - 128
+    if w.integers.dtype == INT8:
+        return w.integers, None if uniform_value(w.zero) == 0 else zero
+    return FlipSign()(w.integers), None if uniform_value(w.zero) == 128 else zero - 128
 
 
 def _column_sums(weights: Value, axes: tuple[int, ...]) -> Value:
@@ -82,11 +82,11 @@ def _column_sums(weights: Value, axes: tuple[int, ...]) -> Value:
     return ops.broadcast_to(source, shape).astype(INT32).sum(axes, keepdims=True)
 
 
-def _row_sums(op: MatMul | Convolution, codes: Value, weights: Value) -> Value:
-    """For each element of the product, the sum of the codes that went into it."""
+def _row_sums(op: MatMul | Convolution, integers: Value, weights: Value) -> Value:
+    """For each element of the product, the sum of the integers that went into it."""
     if isinstance(op, MatMul):
-        return codes.astype(INT32).sum(-1, keepdims=True)
-    sums = op(codes, ops.full((*weights.shape[:-1], op.groups), 1, INT8))
+        return integers.astype(INT32).sum(-1, keepdims=True)
+    sums = op(integers, ops.full((*weights.shape[:-1], op.groups), 1, INT8))
     if op.groups == 1:
         return sums
     return ops.repeat(sums, [*[1] * (sums.rank - 1), weights.shape[-1] // op.groups])
@@ -102,4 +102,4 @@ def widen_product(op: MatMul | Convolution, x: Value, w: Value) -> Value | None:
     return op(x.astype(INT32), w.astype(INT32))
 
 
-RULES = (multiply_codes,)
+RULES = (multiply_quantized,)

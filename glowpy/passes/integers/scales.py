@@ -9,7 +9,7 @@ from glowpy.ops.elementwise import Map
 from glowpy.ops.layers.quantization import Dequantize, Quantize
 from glowpy.ops.views import ViewOp
 from glowpy.passes.constants import compact_array, uniform_value
-from glowpy.passes.integers.coded import coded
+from glowpy.passes.integers.quantized import as_quantized
 from glowpy.passes.rewrite import Shared, rule
 
 # How far above a Quantize to look for the scales that can take over its division.
@@ -36,10 +36,10 @@ def _divided(x: Value, step: np.float32, shared: Shared, depth: int) -> Value | 
             quotient = array / step
         overflows = (np.isfinite(array) != np.isfinite(quotient)).any()
         return None if overflows else ops.broadcast_to(Constant(quotient), x.shape)
-    if isinstance(x.op, Dequantize) and (coded(x) or x not in shared):
-        codes, scale, zero = x.operands
+    if x.op == Dequantize() and (as_quantized(x) or x not in shared):
+        integers, scale, zero = x.operands
         scaled = _divided(scale, step, shared, 0)
-        return None if scaled is None else x.op(codes, scaled, zero)
+        return None if scaled is None else Dequantize()(integers, scaled, zero)
     if not x.node or x in shared or depth == 0:
         return None
     if x.op in (ops.multiply, ops.divide) and compact_array(x.operands[1]) is not None:

@@ -92,7 +92,7 @@ def _real(blob: Blob) -> Value:
 def _bias(bias: Blob, x: Quantized, weights: Blob) -> Value:
     """Caffe2 adds an integer bias to the integer sum, whatever scale the bias itself claims."""
     if isinstance(bias, Quantized) and isinstance(weights, Quantized):
-        return ops.Dequantize()(bias.codes, x.scale * weights.scale)
+        return ops.Dequantize()(bias.integers, x.scale * weights.scale)
     return _real(bias)
 
 

@@ -68,7 +68,7 @@ def _loop_at_run_time(node: Call, initial: Sequence[Item]) -> list[Item]:
     def step(index: Dim, *carried: Value) -> tuple[Value | None, list[Value]]:
         operands = [ops.as_value(index), ops.as_value(True), *_structured_like(initial, carried)]
         again, *results = _trace(node, node["body"], operands)
-        _require_same_structure(initial, results[: len(initial)], "from trip to trip")
+        _require_same_structure(initial, results[: len(initial)], "from iteration to iteration")
         return unless_true(again) if _heeds_body(node) else None, _tensors_of(results)
 
     limit: Dim | Value = UNBOUNDED
@@ -83,7 +83,7 @@ def _loop_at_run_time(node: Call, initial: Sequence[Item]) -> list[Item]:
 
 
 def _unrolled_loop(node: Call, carried: Sequence[Item]) -> list[Item]:
-    """For a body that changes or indexes a sequence, whose structure must be known on each trip."""
+    """For a body that changes or indexes a sequence, whose structure must always be known."""
     limit = node.scalar("M") if "M" in node else UNBOUNDED
     going: Item = node.tensor("cond") if "cond" in node else ops.as_value(True)
     rows: list[list[Value]] = []
@@ -100,7 +100,9 @@ def _unrolled_loop(node: Call, carried: Sequence[Item]) -> list[Item]:
         going, carried = again if _heeds_body(node) else going, results[: len(carried)]
         rows.append(_tensors_of(results[len(carried) :]))
     if not rows and any(node.outputs[len(carried) :]):
-        raise UnsupportedError("it uses a sequence and makes no trip, so its rows have no type")
+        raise UnsupportedError(
+            "it uses a sequence and makes no iteration, so its rows have no type"
+        )
     return [*carried, *map(ops.stack, zip(*rows, strict=True))]
 
 

@@ -9,7 +9,7 @@ from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
 from glowpy.ops.arrays.selection import take_at
 from glowpy.ops.arrays.shaping import expect
-from glowpy.ops.dynamic import filtering as measured
+from glowpy.ops.dynamic import filtering
 from glowpy.ops.indexing import ArgSort
 from glowpy.ops.layers.suppression import suppress
 
@@ -19,7 +19,7 @@ def nonzero(node: Call, x: Value) -> Value:
     known = node.folder.peek(x)
     if known is not None and known.dtype != object:
         return Constant(np.argwhere(known).T.astype(INT64))
-    return node.measurer.once(("NonZero", x), lambda: measured.nonzero(x, node.size_name))
+    return node.measurer.once(("NonZero", x), lambda: filtering.nonzero(x, node.size_name))
 
 
 @converter("Compress")
@@ -34,7 +34,7 @@ def compress(node: Call, x: Value, condition: Value) -> Value:
 @converter("Unique")
 def unique(node: Call, x: Value) -> list[Value]:
     x, axis = (x, node["axis"]) if "axis" in node else (x.reshape(x.size), 0)
-    found = measured.unique(x, axis, node.size_name, bool(node["sorted"]))
+    found = filtering.unique(x, axis, node.size_name, bool(node["sorted"]))
     return [ops.take(x, found.firsts, axis), *found]
 
 
@@ -64,5 +64,5 @@ def non_max_suppression(node: Call, boxes: Value, scores: Value) -> Value:
     known = node.folder.peek(quota)
     per_class = count if known is None else dims.minimum(count, dims.maximum(known.item(), 0))
     most = dims.upper_bound(batch * classes * per_class)
-    at = measured.nonzero(kept.reshape(scores.shape), node.size_name, most)
+    at = filtering.nonzero(kept.reshape(scores.shape), node.size_name, most)
     return ops.stack([at[0], at[1], take_at(order, [at[0], at[1], at[2]], at.shape[1:])], 1)

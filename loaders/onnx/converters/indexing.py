@@ -7,7 +7,7 @@ from glowpy.graph import Shape, Value, dims, require
 from glowpy.graph.types import FLOATS, INT64
 from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
-from glowpy.ops.arrays.selection import along_axis, put_at, take_at, take_constant
+from glowpy.ops.arrays.selection import along_axis, put_at, take_at, take_constant, update_slices
 from glowpy.ops.arrays.shaping import expect
 from glowpy.ops.arrays.tiling import along, positions_along
 from glowpy.ops.axes import normalize_axis, replaced
@@ -93,7 +93,7 @@ def tensor_scatter(node: Call, cache: Value, update: Value, starts: Value | None
         positions = positions + along(expect(starts, frame[:1]), 0, len(frame))
     if node.choice("mode", "linear", "circular") == "circular":
         positions = positions % cache.shape[axis]
-    return put_at(cache, [*[None] * axis, positions], frame, update)
+    return update_slices(cache, axis, positions, update)
 
 
 @converter("ReverseSequence")

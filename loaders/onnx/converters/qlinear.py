@@ -23,24 +23,24 @@ def _scalars(*parameters: Value | None) -> list[Value]:
     return [x.reshape(()) for x in given]
 
 
-def _real(codes: Value, scale: Value, zero: Value | None) -> Value:
-    return ops.Dequantize()(codes, *_scalars(scale, zero))
+def _real(integers: Value, scale: Value, zero: Value | None) -> Value:
+    return ops.Dequantize()(integers, *_scalars(scale, zero))
 
 
-def _coded(y: Value, like: Value, scale: Value, zero: Value | None = None) -> Value:
+def _quantized(y: Value, like: Value, scale: Value, zero: Value | None = None) -> Value:
     return ops.Quantize((like if zero is None else zero).dtype)(y, *_scalars(scale, zero))
 
 
 def _unary(operator: str, function: Callable[[Call, Value], Value]) -> None:
     @converter(f"{DOMAIN}.{operator}")
     def convert(node: Call, x: Value, scale: Value, zero: Value | None, *output: Value) -> Value:
-        return _coded(function(node, _real(x, scale, zero)), x, *output)
+        return _quantized(function(node, _real(x, scale, zero)), x, *output)
 
 
 def _binary(operator: str, function: Callable[[Value, Value], Value]) -> None:
     @converter(f"{DOMAIN}.{operator}")
     def convert(node: Call, *inputs: Value) -> Value:
-        return _coded(function(_real(*inputs[:3]), _real(*inputs[3:6])), inputs[0], *inputs[6:])
+        return _quantized(function(_real(*inputs[:3]), _real(*inputs[3:6])), inputs[0], *inputs[6:])
 
 
 def _pool(function: Callable[[Call, Value], Value], node: Call, x: Value) -> Value:
@@ -69,13 +69,13 @@ _unary("QLinearSoftmax", _softmax)
 def concat(node: Call, scale: Value, zero: Value, *inputs: Value) -> Value:
     require(len(inputs) % 3 == 0, "each of its tensors needs a scale and a zero point")
     parts = [_real(*inputs[start : start + 3]) for start in range(0, len(inputs), 3)]
-    return _coded(ops.concatenate(parts, node["axis"]), inputs[0], scale, zero)
+    return _quantized(ops.concatenate(parts, node["axis"]), inputs[0], scale, zero)
 
 
 @converter(f"{DOMAIN}.QLinearWhere")
 def where(node: Call, condition: Value, *inputs: Value) -> Value:
     chosen = ops.where(condition, _real(*inputs[:3]), _real(*inputs[3:6]))
-    return _coded(chosen, inputs[0], *inputs[6:])
+    return _quantized(chosen, inputs[0], *inputs[6:])
 
 
 @converter(f"{DOMAIN}.QGemm")
@@ -99,4 +99,4 @@ def gemm(
     y = left @ ops.Dequantize()(b.transpose() if node["transB"] else b, *columns)
     if bias is not None:
         y = y + ops.broadcast_to(bias.astype(y.dtype) * (a_scale * b_scale), y.shape)
-    return y if scale is None else _coded(y, a, scale, zero)
+    return y if scale is None else _quantized(y, a, scale, zero)

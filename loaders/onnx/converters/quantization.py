@@ -1,7 +1,9 @@
 """Quantised operators."""
 
+from typing import Any
+
 from glowpy import ops
-from glowpy.graph import Value, dims, require
+from glowpy.graph import Value, require
 from glowpy.graph.types import FLOAT32, FLOATS, INT32, INTEGERS, UINT8
 from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
@@ -9,8 +11,8 @@ from glowpy.loaders.onnx.converters.windows import conv
 from glowpy.ops.arrays.shaping import expect
 from glowpy.ops.arrays.storage import convert, decode
 from glowpy.ops.arrays.tiling import along
-from glowpy.ops.axes import normalize_axis, replaced
-from glowpy.ops.layers.quantization import nearest_code
+from glowpy.ops.axes import normalize_axis
+from glowpy.ops.layers.quantization import nearest_value
 from glowpy.ops.precision import widen
 
 
@@ -18,28 +20,34 @@ from glowpy.ops.precision import widen
 def quantize(node: Call, x: Value, scale: Value, zero: Value | None = None) -> Value:
     dtype = node.dtype("output_dtype", UINT8 if zero is None else zero.dtype)
     precision = node.dtype("precision", scale.dtype if scale.dtype in FLOATS else FLOAT32)
-    layer = ops.Quantize(dtype, bool(node.get("saturate", 1)))
+    layer = ops.Quantize(dtype, bool(node.get("saturate", 1)), **_blocks(node, x, scale))
     return layer(x, *_parameters(node, x, convert(scale, precision), zero))
 
 
 @converter("DequantizeLinear")
 def dequantize(node: Call, x: Value, scale: Value, zero: Value | None = None) -> Value:
     dtype = node.dtype("output_dtype", decode(scale).dtype)
-    return ops.Dequantize()(x, *_parameters(node, x, convert(scale, dtype), zero))
+    layer = ops.Dequantize(**_blocks(node, x, scale))
+    return layer(x, *_parameters(node, x, convert(scale, dtype), zero))
+
+
+def _blocks(node: Call, x: Value, scale: Value) -> dict[str, Any]:
+    if scale.size == 1 or not (block := node.get("block_size")):
+        return {}
+    require(block > 0, f"its block_size is {block}")
+    return {"block": block, "axis": normalize_axis(node.get("axis", 1), x.rank)}
 
 
 def _parameters(node: Call, x: Value, *parameters: Value | None) -> list[Value]:
-    """Per-tensor, per-axis or per-block parameters, shaped to broadcast to `x`."""
+    """Per-tensor, per-axis or per-block parameters, shaped as the operators take them."""
 
     def shaped(parameter: Value) -> Value:
         if parameter.size == 1:
             return parameter.reshape(())
-        axis, block = normalize_axis(node.get("axis", 1), x.rank), node.get("block_size")
-        if not block:
-            return along(expect(parameter, (x.shape[axis],)), axis, x.rank)
-        blocks = expect(parameter, replaced(x.shape, axis, dims.ceildiv(x.shape[axis], block)))
-        repeated = ops.repeat(blocks, replaced([1] * x.rank, axis, block))
-        return ops.narrow(repeated, axis, 0, x.shape[axis])
+        if node.get("block_size"):
+            return parameter
+        axis = normalize_axis(node.get("axis", 1), x.rank)
+        return along(expect(parameter, (x.shape[axis],)), axis, x.rank)
 
     return [shaped(parameter) for parameter in parameters if parameter is not None]
 
@@ -49,7 +57,7 @@ def dynamic_quantize(node: Call, x: Value) -> list[Value]:
     low, high = ops.minimum(x.min(), 0), ops.maximum(x.max(), 0)
     # ONNX's function body divides zero by zero when all of `x` is zero.
     scale = ops.where(ops.equal(low, high), 1, (high - low) / 255)
-    zero = nearest_code(-low / scale, UINT8, None)
+    zero = nearest_value(-low / scale, UINT8, None)
     return [ops.Quantize(UINT8)(x, scale, zero), scale, zero]
 
 
@@ -109,7 +117,7 @@ def quantized_conv(
 
 
 def _centred(x: Value, zero: Value | None) -> Value:
-    """`x - zero` without rounding, in the form from which products take their codes."""
+    """`x - zero` without rounding, in the form from which products take their integers."""
     one = ops.full((), 1, INT32 if decode(x).dtype in INTEGERS else FLOAT32)
     return ops.Dequantize()(x, one) if zero is None else ops.Dequantize()(x, one, zero)
 

@@ -118,7 +118,7 @@ def roi_align(node: Call, x: Value, boxes: Value, images: Value) -> Value:
 def _pool_adaptively(
     read: Callable[[Value, Value], Value], cell_sizes: Value, zeros: Value, is_mean: bool, name: str
 ) -> Value:
-    """About one point for each pixel of a cell, a point on each trip, so that no size varies."""
+    """About one point for each pixel of a cell, one in each iteration, so that no size varies."""
     grid = ops.maximum(ops.ceil(cell_sizes).astype(INT64), 0)
     rows, columns = (along(grid[:, axis], 0, 5) for axis in range(2))
     counts = (rows * columns)[..., None]

@@ -32,7 +32,7 @@ def branch(graph: Graph, op: If, test: Value, *captured: Value) -> Sequence[Valu
 def loop(graph: Graph, op: Loop, *operands: Value) -> Sequence[Value]:
     (body,), initial = op.bodies, operands[: op.carried]
     index, going = (
-        Placeholder(TensorType(INT64, ()), "trip"),
+        Placeholder(TensorType(INT64, ()), "iteration"),
         Placeholder(TensorType(BOOL, ()), "going"),
     )
     carried = [Placeholder(value.type, "carried") for value in initial]
@@ -48,7 +48,7 @@ def loop(graph: Graph, op: Loop, *operands: Value) -> Sequence[Value]:
 
 
 def _all_rows(graph: Graph, op: Loop, rows: Value) -> Value:
-    """ONNX stacks only the trips that were made, and with none may not know the rows' shape."""
+    """ONNX stacks only the iterations that ran, and with none may not know the rows' shape."""
     made = graph.sizes.extent(rows, 0) if op.stops_early else graph.sizes.vector((op.trips,))
     row = graph.sizes.vector(rows.shape[1:])
     if dims.symbols_in(rows.shape[1:]):

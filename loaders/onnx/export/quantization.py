@@ -1,4 +1,4 @@
-"""Quantisation, and products of integer codes."""
+"""Quantisation, and products of integer integers."""
 
 from typing import Any
 
@@ -29,11 +29,13 @@ def quantize(
     fits = (
         op.dtype in _CODES and scale.dtype == x.dtype and (zero is None or zero.dtype == op.dtype)
     )
-    if not fits:
+    if not fits or op.rounding != "even":
         return None
     code = helper.np_dtype_to_tensor_dtype(op.dtype) if zero is None else None
     saturate = None if op.saturate or op.dtype not in SMALL_FLOATS else 0
-    return _linear(graph, "QuantizeLinear", x, scale, zero, output_dtype=code, saturate=saturate)
+    return _linear(
+        graph, "QuantizeLinear", op, x, scale, zero, output_dtype=code, saturate=saturate
+    )
 
 
 @writer(ops.Dequantize)
@@ -45,14 +47,24 @@ def dequantize(
     fits = x.dtype in (*_CODES, INT32) if zero is None else zero.dtype == x.dtype in _CODES
     if not fits or scale.dtype not in LAYER_FLOATS:
         return None
-    return _linear(graph, "DequantizeLinear", x, scale, zero)
+    return _linear(graph, "DequantizeLinear", op, x, scale, zero)
 
 
 def _linear(
-    graph: Graph, operator: str, x: Value, scale: Value, zero: Value | None, **attributes: Any
+    graph: Graph,
+    operator: str,
+    op: ops.Quantize | ops.Dequantize,
+    x: Value,
+    scale: Value,
+    zero: Value | None,
+    **attributes: Any,
 ) -> Value | None:
     """The node, if its parameters vary along one axis at most."""
     parameters = [scale] if zero is None else [scale, zero]
+    if op.block:
+        if any(p.shape != scale.shape or p.rank != x.rank for p in parameters):
+            return None
+        return graph.add(operator, x, *parameters, axis=op.axis, block_size=op.block, **attributes)
     axes = {x.rank - p.rank + a for p in parameters for a, size in enumerate(p.shape) if size != 1}
     if len(axes) > 1:
         return None
@@ -76,18 +88,22 @@ def integer_product(
 
 
 def _centred_bytes(x: Value, columns: Shape) -> tuple[Value | None, Value | None]:
-    """The codes, and their one zero point or one for each of the `columns`."""
-    if not isinstance(x.op, ops.Dequantize) or x.dtype != INT32:
+    """The integers, and their one zero point or one for each of the `columns`."""
+    if x.op != ops.Dequantize() or x.dtype != INT32:
         return None, None
-    codes, scale, *zeros = x.operands
+    integers, scale, *zeros = x.operands
     is_unscaled = isinstance(scale, Constant) and (scale.array == 1).all()
-    if not is_unscaled or codes.dtype not in BYTES or any(z.dtype != codes.dtype for z in zeros):
+    if (
+        not is_unscaled
+        or integers.dtype not in BYTES
+        or any(z.dtype != integers.dtype for z in zeros)
+    ):
         return None, None
     if not zeros:
-        return codes, None
+        return integers, None
     zero = reshaped(zeros[0], (zeros[0].size,))
     if isinstance(zero, Constant) and len(np.unique(zero.array)) == 1:
         zero = Constant(zero.array[:1], zero.name)
     if zero.size == 1:
-        return codes, reshaped(zero, ())
-    return (codes, zero) if zeros[0].shape[-1:] == zero.shape == columns else (None, None)
+        return integers, reshaped(zero, ())
+    return (integers, zero) if zeros[0].shape[-1:] == zero.shape == columns else (None, None)

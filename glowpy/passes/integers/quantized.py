@@ -13,10 +13,10 @@ from glowpy.passes.constants import compact, uniform_value
 
 
 @dataclass(frozen=True)
-class Coded:
+class Quantized:
     """The operands of a Dequantize of bytes. All have one shape."""
 
-    codes: Value
+    integers: Value
     scale: Value
     zero: Value
 
@@ -25,14 +25,14 @@ class Coded:
         """The scale, if it is one known number."""
         return uniform_value(self.scale)
 
-    def like(self, codes: Value) -> Value:
-        """What other codes stand for. There must be one scale and one zero point."""
-        return Dequantize()(codes, *(compact(p).reshape(()) for p in (self.scale, self.zero)))
+    def like(self, integers: Value) -> Value:
+        """What other integers stand for. There must be one scale and one zero point."""
+        return Dequantize()(integers, *(compact(p).reshape(()) for p in (self.scale, self.zero)))
 
     def is_alike_along(self, axes: Iterable[int]) -> bool:
         return all(compact(p).shape[axis] == 1 for axis in axes for p in (self.scale, self.zero))
 
 
-def coded(x: Value) -> Coded | None:
-    is_coded = isinstance(x.op, Dequantize) and x.operands[0].dtype in BYTES
-    return Coded(*x.operands) if is_coded else None
+def as_quantized(x: Value) -> Quantized | None:
+    is_quantized = x.op == Dequantize() and x.operands[0].dtype in BYTES
+    return Quantized(*x.operands) if is_quantized else None
