@@ -105,7 +105,9 @@ class Runner:
         if isinstance(self.engine, NativeEngine):
             regions = weights, guarded(before, tight), arena
             again = self._run_in_place(regions, threads, arrays, found, sizes, tight)
-            assert [x.tobytes() for x in again] == [x.tobytes() for x in found]
+            assert [x.tobytes() for x in again] == [x.tobytes() for x in found], (
+                "the CPU is off in one of its entries"
+            )
         return found
 
     def _run_in_place(self, regions, threads, arrays, results, sizes, tight):

@@ -55,6 +55,8 @@ def _parse(source: object) -> Model:
         if source.is_dir():
             raise ModelError(f"{source} is a folder with no model {formats}")
         refuse_stranger(source)
+        if not source.stat().st_size:
+            raise ModelError(f"{source} is empty; download or export it again")
         raise ModelError(
             f"{source} is not an ONNX model, nor any other {formats}; export the model to ONNX, "
             "or download it again if it is cut off"

@@ -166,7 +166,7 @@ class Node:
         self.operands = tuple(operands)
         self.origin = _origin.get() if origin is None else origin
         types = op.result_types([operand.type for operand in self.operands])
-        self.results = tuple(Value(type, self) for type in types)
+        self.results = tuple([Value(type, self) for type in types])
         for condition in self.conditions():
             if condition.never:
                 given = ", ".join(str(operand.type) for operand in self.operands)
@@ -181,8 +181,10 @@ class Node:
         """What is left to check at run time, for this node to be valid."""
         conditions = [*self.op.conditions([operand.type for operand in self.operands])]
         for result in self.results:
-            conditions += [Condition(0, "<=", d) for d in result.shape if dims.lower_bound(d) < 0]
-        return [condition for condition in conditions if not condition.always]
+            for dim in result.type.shape:
+                if (dim if type(dim) is int else dims.lower_bound(dim)) < 0:
+                    conditions.append(Condition(0, "<=", dim))
+        return conditions and [condition for condition in conditions if not condition.always]
 
     def with_operands(self, operands: Iterable[Value], op: Op | None = None) -> Node:
         """The same node of the model, on other operands and perhaps with another operator."""

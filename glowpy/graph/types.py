@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -100,4 +101,10 @@ class TensorType:
         return self.with_shape(tuple(dims.substitute(dim, sizes) for dim in self.shape))
 
     def __str__(self) -> str:
-        return f"{self.dtype.name}[{', '.join(map(str, self.shape))}]"
+        return f"{_name_of(self.dtype)}[{', '.join(map(str, self.shape))}]"
+
+
+@cache
+def _name_of(dtype: DType) -> str:
+    """NumPy works it out anew each time, and type rules word their errors before they check."""
+    return dtype.name

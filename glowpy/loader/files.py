@@ -16,7 +16,6 @@ _EXPORT = "export the model with torch.onnx.export"
 
 # Each pattern matches the start of a file that is often mistaken for a model.
 _LOOKALIKES = {
-    rb"\Z": "empty; download or export it again",
     rb"version https://git-lfs": "a Git LFS pointer, not the model; fetch it with `git lfs pull`",
     rb"/annex/objects/": "a git-annex pointer, not the model; fetch it with `git annex get`",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)": (

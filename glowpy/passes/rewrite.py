@@ -86,6 +86,7 @@ class _Rewriter:
         self.rules = rules
         self.final: dict[Value, Value] = {}
         self.shared: set[Value] = set()
+        self._matching: dict[Op, list[Rule]] = {}
         self._nodes: dict[Hashable, Node] = {}
         self._constants: dict[Hashable, Value] = {}
         self._replacements: dict[Node, Sequence[Value]] = {}
@@ -128,17 +129,19 @@ class _Rewriter:
             self._replacements[old] = replacement
 
     def _first_replacement(self, node: Node) -> Sequence[Value] | None:
-        for rule in self.rules:
-            if not rule.matches(node.op):
-                continue
-            keywords = {"shared": self.shared} if rule.wants_shared else {}
-            with origin(node.origin):
+        if (rules := self._matching.get(node.op)) is None:
+            rules = self._matching[node.op] = [x for x in self.rules if x.matches(node.op)]
+        if not rules:
+            return None
+        with origin(node.origin):
+            for rule in rules:
+                keywords = {"shared": self.shared} if rule.wants_shared else {}
                 replacement = rule.function(node.op, *node.operands, **keywords)
-            if replacement is not None:
-                values = _listed(replacement)
-                same_types = [v.type for v in values] == [r.type for r in node.results]
-                assert same_types, f"{rule.function.__name__} changed the type of {node}"
-                return values
+                if replacement is not None:
+                    values = _listed(replacement)
+                    same_types = [v.type for v in values] == [r.type for r in node.results]
+                    assert same_types, f"{rule.function.__name__} changed the type of {node}"
+                    return values
         return None
 
     def _finish(self, node: Node, values: Sequence[Value]) -> None:

@@ -33,6 +33,8 @@ def read_model(path: Path) -> onnx.ModelProto | None:
 
 
 def parse_model(data: bytes, label: str) -> onnx.ModelProto:
+    if not data:
+        raise ModelError(f"{label} is empty; download or export it again")
     refuse_lookalike(data, label)
     if (model := _parse(data, label)) is not None:
         return model

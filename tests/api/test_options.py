@@ -39,7 +39,7 @@ def test_each_example_reads_back_from_its_flags(name):
         ({"memory_limit": "lots"}, "memory_limit must", "--memory-limit must"),
         ({"target": "thumb-none-eabi"}, "cpu='cortex-m4'", "--cpu cortex-m4"),
         ({"backend": "interpreter", "bundle_api": "dynamic"}, "bundle_api='dy", "--bundle-api dy"),
-        ({}, "dims={'y': ...}", "--dim y=0..N"),
+        ({}, "dims={'n': ...}", "--dim n=0..N"),
     ],
 )
 def test_errors_spell_options_as_they_were_typed(cli, keywords, in_python, on_the_command_line):  # noqa: F811

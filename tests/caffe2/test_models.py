@@ -108,10 +108,10 @@ def test_unsupported_ops_are_listed_at_once_and_only_if_needed(tmp_path):
 @pytest.mark.parametrize(
     ("ops", "outputs", "message"),
     [
-        ([op("Add", "x z", "y")], "y", r"'y' \(Add\) reads the blob 'z'.*give its --shape"),
+        ([op("Add", "x z", "y")], "y", r"'y' \(Add\) reads the blob 'z'.*give its shapes"),
         ([op("Add", "x t", "y"), op("Relu", "x", "t")], "y", "reads the blob 't'"),
         ([op("Relu", "x", "y")], "z", "no op computes the external_output 'z'"),
-        ([op("Relu", "x", "y")], "", "no external_output; name one: --output y"),
+        ([op("Relu", "x", "y")], "", r"no external_output; name one: outputs=\['y"),
         ([op("Relu", "x x", "y")], "y", "it has 2 inputs, but takes at most 1"),
         ([op("Relu", "x", "y z")], "y", "it has 2 outputs, but gives 1"),
         ([op("Squeeze", "x", "y")], "y", r"\(Squeeze\): it lacks the argument 'dims'"),

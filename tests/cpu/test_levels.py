@@ -130,7 +130,7 @@ def test_no_level_needs_more_scratch_than_was_planned(seed):
             assert kernel.retargeted(resolve_target(cpu=cpu)).worker_bytes <= kernel.worker_bytes
 
 
-def test_bands_under_a_memory_limit():
+def test_strips_under_a_memory_limit():
     program = checked(function_of(bottleneck, (1, 16, 47, 24)), memory_limit=100_000)
     assert loops(program) and arena_bytes(program) <= 100_000
 

@@ -30,7 +30,7 @@ def test_any_number_of_workers_gives_the_same_bytes(monkeypatch):
     found = set()
     for workers in 1, 2, 7:
         monkeypatch.setattr(objects, "thread_count", lambda _, count=workers: count)
-        found.add(object_of(FASHION))
+        found.add(object_of(FASHION, dims={"batch": 1}))
     assert len(found) == 1
 
 
@@ -55,7 +55,7 @@ threading.Thread(target=work).start()
 @on_linux
 def test_bundles_load_between_huge_arrays(tmp_path):
     """Gaps of a page or so, far apart, tempt a linker to part code from its constants."""
-    glowpy.compile(FASHION).save(tmp_path / "b")
+    glowpy.compile(FASHION, dims={"batch": 1}).save(tmp_path / "b")
     script = f"""
 import mmap, numpy as np, glowpy
 kept, image = [], np.zeros((1, 1, 28, 28), np.float32)

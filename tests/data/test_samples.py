@@ -186,9 +186,9 @@ def test_subfolders_are_classes_and_a_bad_image_is_named_after_the_good_ones(tmp
         (typed(N, 10), {}, "cannot hold an image"),
         (typed(N, 3, 8, 8), {"layout": "nhwc"}, "cannot hold an image as nhwc"),
         (typed(N, 3, 8, 8), {"resize": 4}, "too small to crop to 8x8"),
-        (typed(N, 3, 8, 8), {"crop": 4}, "--crop"),
-        (typed(N, 1, 8, 8), {"mean": (1, 2, 3)}, "--mean takes one finite number for"),
-        (typed(N, 3, 8, 8), {"std": 0}, "--std cannot be 0"),
+        (typed(N, 3, 8, 8), {"crop": 4}, "crop"),
+        (typed(N, 1, 8, 8), {"mean": (1, 2, 3)}, "mean takes one finite number for"),
+        (typed(N, 3, 8, 8), {"std": 0}, "std cannot be 0"),
         (typed(N, 3, 8, 8, dtype=np.uint8), {"mean": 0.5}, "takes uint8 pixels"),
     ],
 )

@@ -84,7 +84,7 @@ def test_a_model_that_fits_compiles_to_the_same_bytes():
     assert limited.weights.tobytes() == free.weights.tobytes()
 
 
-def test_bands_share_their_kernels_and_weights():
+def test_strips_share_their_kernels_and_weights():
     function = function_of(bottleneck, (1, 16, 47, 24))
     whole, _ = plan(function, "cpu", optimize="size")
     split = split_program(function, 100_000, optimize="size")
@@ -175,7 +175,7 @@ def test_layers_inside_a_branch_are_split(backend):
 
 
 @needs("g++")
-def test_bands_run_on_the_cuda_emulation():
+def test_strips_run_on_the_cuda_emulation():
     function = function_of(lambda x: bottleneck(x, 32), (1, 8, 13, 6))
     with emulated_backend():
         assert loops(split_program(function, 10_000, "cuda"))

@@ -16,9 +16,10 @@ from glowpy.graph.types import (
 )
 from glowpy.loaders.onnx.export.registry import find_writer
 from glowpy.ops import Window, control
-from glowpy.ops.arrays.storage import bit_width
+from glowpy.ops.arrays.storage import bit_width, decode
 from glowpy.ops.elementwise import Elementwise, Map
 from glowpy.ops.indexing import ArgSort, Scatter
+from glowpy.ops.layers.quantization import Conversion
 from glowpy.ops.linalg import MatMul
 from glowpy.ops.reductions import reduce
 from glowpy.ops.views import ViewOp
@@ -52,7 +53,7 @@ def test_every_primitive_has_a_writer():
         for kind in base.__subclasses__():
             yield from [kind, *kinds(kind)] if kind.__module__.startswith("glowpy.ops") else []
 
-    concrete = set(kinds(Primitive)) - {Elementwise, Map, ViewOp}
+    concrete = set(kinds(Primitive)) - {Elementwise, Map, ViewOp, Conversion}  # Passes make that.
     assert len(concrete) > 15 and len(MAPS) > 30
     assert all(map(find_writer, [*MAPS, *map(object.__new__, concrete)]))
 
@@ -138,7 +139,7 @@ def test_products_and_windows(tmp_path, dtype):
 @pytest.mark.parametrize("dtype", STORAGE_TYPES, ids=str)
 def test_every_code_of_a_storage_type(tmp_path, dtype):
     codes = np.arange(2 ** bit_width(dtype), dtype=np.uint8)
-    numbers = ops.storage.decode
+    numbers = decode
     function = function_of(
         lambda x: numbers(ops.bitcast(x, dtype)[::-1]), codes.shape, dtype=np.uint8
     )

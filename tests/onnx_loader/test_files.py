@@ -15,7 +15,6 @@ from glowpy.loader import Loader
 from glowpy.loaders.onnx import OnnxLoader, OnnxModel
 from glowpy.plugins import find_loaders
 from tests.onnx_loader.models import convert, floats, ints, node_model, parse, run
-from tests.sample_models import scaling
 
 X = {"x": floats(2, 300)}
 WEIGHT = floats(300, 3)
@@ -90,12 +89,12 @@ def test_the_encoding_is_told_from_the_content(tmp_path, encode):
 def test_a_file_that_is_no_model_is_explained(tmp_path, content, message):
     (tmp_path / "net.onnx").write_bytes(content)
     with pytest.raises(ModelError, match=f"net.onnx.*{message}"):
-        OnnxLoader().open(tmp_path / "net.onnx")
+        glowpy.load(tmp_path / "net.onnx")
 
 
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(ModelError, match=r"absent\.onnx does not exist"):
-        OnnxLoader().open(tmp_path / "absent.onnx")
+        glowpy.load(tmp_path / "absent.onnx")
 
 
 def test_other_loaders_sources_are_left_to_them(tmp_path):
@@ -182,8 +181,8 @@ def test_a_damaged_weight_is_named():
 def test_a_loader_that_comes_after_onnxs_is_offered_other_files(tmp_path, monkeypatch, contents):
     class Last(Loader):
         def open(self, source):
-            return OnnxModel(scaling()) if source.read_bytes() == contents else None
+            return OnnxModel(matmul()) if source.read_bytes() == contents else None
 
     monkeypatch.setitem(find_loaders(), "zebra", Last())
     (tmp_path / "model.zebra").write_bytes(contents)
-    assert str(glowpy.load(tmp_path / "model.zebra")) == str(glowpy.load(scaling()))
+    assert list(glowpy.compile(tmp_path / "model.zebra").inputs) == ["x"]

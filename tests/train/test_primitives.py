@@ -125,7 +125,7 @@ def test_no_primitive_is_without_a_gradient_by_oversight():
 
     kinds = [kind for kind in leaves(Primitive) if kind.__module__.startswith("glowpy.ops")]
     missing = {kind.__name__ for kind in kinds if not hasattr(kind, "gradient")}
-    assert missing == {"ArgSort", "Bitcast", "Iota"}
+    assert missing == {"ArgSort", "Bitcast", "Iota", "Conversion"}  # Only passes make the last.
 
 
 @pytest.mark.parametrize("combine", COMBINERS, ids=str)

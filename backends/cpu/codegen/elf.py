@@ -14,7 +14,7 @@ from glowpy.graph import Array
 
 _SYMTAB, _STRTAB, _RELA, _NOBITS, _REL, _ATTRIBUTES = 2, 3, 4, 8, 9, 0x70000003
 _SECTION_SYMBOL, _FILE_SYMBOL = 3, 4
-_HIDDEN = 2
+_HIDDEN, _MERGEABLE = 2, 0x30
 _UNDEFINED, _FIRST_RESERVED = 0, 0xFF00
 
 
@@ -97,7 +97,8 @@ class _Merged:
     def _number_of(self, section: _Section) -> int:
         if section.name not in self._numbers:
             self._numbers[section.name] = len(self._sections)
-            new = _Section(section.name, section.type, section.flags, entry_size=section.entry_size)
+            # A linker that merged equal constants would misplace those at `.Lpart` plus an addend.
+            new = _Section(section.name, section.type, section.flags & ~_MERGEABLE)
             self._sections.append(new)
         return self._numbers[section.name]
 
@@ -105,7 +106,7 @@ class _Merged:
         """Where its contents now start."""
         whole = self._sections[number]
         whole.alignment = max(whole.alignment, section.alignment)
-        whole.entry_size = section.entry_size
+        whole.entry_size = 0 if section.flags & _MERGEABLE else section.entry_size
         is_rebuilt = section.type in (0, _SYMTAB, _STRTAB, _REL, _RELA)
         if is_rebuilt or (section.type == _ATTRIBUTES and whole.data):
             return 0

@@ -101,7 +101,7 @@ class Emitter:
         """Call an intrinsic, or a function from outside the module."""
         if name not in self.module.globals:
             ir.Function(self.module, ir.FunctionType(result, [a.type for a in arguments]), name)
-        return self.builder.call(self.module.globals[name], arguments)
+        return self.builder.call_by_name(name, result, arguments)
 
     def call_pointer(self, callee: ir.Value, result: ir.Type, *arguments: ir.Value) -> ir.Value:
         # llvmlite takes the signature from the callee, which an opaque pointer does not have.
@@ -125,7 +125,7 @@ class Emitter:
         """The address `size` bytes on."""
         if size == 0:
             return pointer
-        return self.builder.gep(pointer, self.builder.operands(size), source_etype=I8)
+        return self.builder.offset(pointer, *self.builder.operands(size))
 
     def read(self, type: ir.Type, pointer: ir.Value, offset: Index = 0) -> ir.Value:
         return self.builder.load(self.offset(pointer, offset), typ=type)

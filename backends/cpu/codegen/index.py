@@ -7,10 +7,12 @@ As in C, an index is as wide as a pointer, and an operation is as wide as its wi
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any, TypeAlias
 
 from llvmlite import ir
+
+from glowpy.backends.cpu.codegen.printing import PrintingBuilder
 
 I64 = ir.IntType(64)
 
@@ -18,20 +20,21 @@ HUGE = 2**30
 """Two numbers below this have a sum that 32 bits hold."""
 
 
-class Builder(ir.IRBuilder):  # type: ignore[misc]
+class Builder(PrintingBuilder):
     def __init__(self, block: ir.Block, index_type: ir.IntType) -> None:
         super().__init__(block)
         self.index_type = index_type
 
     def common_type(self, *indices: Index) -> ir.IntType:
-        is_wide = any(
+        is_wide = self.index_type is I64 or any(
             i.value.type == I64 if isinstance(i, Int) else abs(i) >= HUGE for i in indices
         )
         return I64 if is_wide else self.index_type
 
     def operands(self, *indices: Index) -> list[ir.Value]:
         """LLVM values of one type."""
-        return [raw(index, self.common_type(*indices)) for index in indices]
+        type = self.common_type(*indices)
+        return [raw(index, type) for index in indices]
 
 
 class Flag:
@@ -126,9 +129,16 @@ def raw(value: Index | Truth, type: ir.IntType = I64) -> ir.Value:
     if isinstance(value, Flag):
         return value.value
     if isinstance(value, Int):
+        if value.value.type is type:
+            return value.value
         is_cut = value.value.type.width > type.width
         return (value.builder.trunc if is_cut else value.builder.sext)(value.value, type)
-    return ir.IntType(1)(value) if isinstance(value, bool) else type(value)
+    return ir.IntType(1)(value) if isinstance(value, bool) else _constant(type.width, value)
+
+
+@lru_cache(maxsize=4096)
+def _constant(bits: int, value: int) -> ir.Value:
+    return ir.IntType(bits)(value)
 
 
 def _builder_of(*values: Any) -> Builder | None:

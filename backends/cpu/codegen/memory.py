@@ -9,7 +9,7 @@ from llvmlite import ir
 from glowpy.backends.cpu.codegen.emitter import I32, VOID, Emitter, Span
 from glowpy.backends.cpu.codegen.formats import bits_type, from_bits, to_bits
 from glowpy.backends.cpu.codegen.index import Index, Truth, least, raw
-from glowpy.backends.cpu.codegen.vector import Vector, scalar_type, type_suffix
+from glowpy.backends.cpu.codegen.vector import Vector, scalar_type, type_suffix, vector_type
 from glowpy.graph import DType
 from glowpy.graph.types import FLOAT32, FLOAT64
 
@@ -88,17 +88,17 @@ class Pointer:
     def _load_contiguous(self, span: Span) -> Vector:
         e = self.emitter
         if count := self._unmasked_count(span):
-            type = ir.VectorType(self._element, count)
+            type = vector_type(self._element, count)
             loaded = e.builder.load(self.address, align=self.dtype.itemsize, typ=type)
             part = Vector(e, loaded, self._stored)
             return part if span.is_whole else part.shuffle([i % count for i in range(span.lanes)])
-        type = ir.VectorType(self._element, span.lanes)
+        type = vector_type(self._element, span.lanes)
         name, mask = f"llvm.masked.load.{type_suffix(type)}.p0", Vector.mask(e, span)
         return Vector(e, e.call(name, type, self.address, mask.value, type(None)), self._stored)
 
     def _gather(self, span: Span, stride: Index) -> Vector:
         builder = self.emitter.builder
-        vector = ir.VectorType(self._element, span.lanes)(None)
+        vector = vector_type(self._element, span.lanes)(None)
         for lane in range(span.count if isinstance(span.count, int) else span.lanes):
             position = lane if isinstance(span.count, int) else least(lane, span.count - 1)
             scalar = builder.load((self + stride * position).address, typ=self._element)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,9 +15,16 @@ from glowpy.graph import DType
 from glowpy.graph.types import BOOL, FLOAT32, FLOAT64, INT32, INT64
 
 
+@cache
 def scalar_type(dtype: DType) -> ir.Type:
     known = {BOOL: I1, FLOAT32: ir.FloatType(), FLOAT64: ir.DoubleType()}
     return known[dtype] if dtype in known else ir.IntType(8 * dtype.itemsize)
+
+
+@cache
+def vector_type(element: ir.Type, lanes: int) -> ir.VectorType:
+    """One object for each, which then prints itself only once."""
+    return ir.VectorType(element, lanes)
 
 
 def type_suffix(type: ir.VectorType) -> str:
@@ -39,18 +47,18 @@ class Vector:
         numbers = np.broadcast_to(np.array(number, dtype), lanes)
         element = scalar_type(numbers.dtype)
         if np.ndim(number):
-            value = ir.Constant(ir.VectorType(element, lanes), numbers.tolist())
+            value = ir.Constant(vector_type(element, lanes), numbers.tolist())
         else:
             # llvmlite would spell out every lane, which is slow to print and to parse.
             value = ir.FormattedConstant(element, f"splat ({element(numbers[0].item())})")
-            value.type = ir.VectorType(element, lanes)
+            value.type = vector_type(element, lanes)
         return Vector(emitter, value, numbers.dtype)
 
     @staticmethod
     def splat(emitter: Emitter, scalar: ir.Value, dtype: DType, lanes: int) -> Vector:
-        empty = ir.VectorType(scalar.type, 1)(ir.Undefined)
-        single = emitter.builder.insert_element(empty, scalar, I32(0))
-        return Vector(emitter, single, dtype).shuffle([0] * lanes)
+        return Vector(
+            emitter, emitter.builder.splat(scalar, vector_type(scalar.type, lanes)), dtype
+        )
 
     @staticmethod
     def of_index(emitter: Emitter, index: Index, lanes: int = 1) -> Vector:
@@ -104,7 +112,7 @@ class Vector:
 
     def shuffle(self, lanes: list[int], other: Vector | None = None) -> Vector:
         """These lanes, of this vector and then the other."""
-        order = ir.Constant(ir.VectorType(I32, len(lanes)), lanes if any(lanes) else None)
+        order = ir.Constant(vector_type(I32, len(lanes)), lanes if any(lanes) else None)
         second = (other or self).value
         return self._new(self.emitter.builder.shuffle_vector(self.value, second, order))
 
@@ -113,7 +121,7 @@ class Vector:
 
     def view(self, dtype: DTypeLike) -> Vector:
         """The same bits, as another type of the same size."""
-        type = ir.VectorType(scalar_type(np.dtype(dtype)), self.lanes)
+        type = vector_type(scalar_type(np.dtype(dtype)), self.lanes)
         return self._new(self.emitter.builder.bitcast(self.value, type), np.dtype(dtype))
 
     def astype(self, dtype: DTypeLike) -> Vector:
@@ -130,7 +138,7 @@ class Vector:
             instruction = "trunc"
         else:
             instruction = "sext" if old.kind == "i" else "zext"
-        type = ir.VectorType(scalar_type(new), self.lanes)
+        type = vector_type(scalar_type(new), self.lanes)
         converted = getattr(self.emitter.builder, instruction)(self._fenced().value, type)
         return self._new(converted, new)._fenced()
 

@@ -73,8 +73,8 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
         stretched = [size for size in sizes if size != 1] or [1]
         chosen = next((size for size in stretched if isinstance(size, int)), stretched[0])
-        possible = not any(Condition(size, "==", chosen).never for size in stretched)
-        require(possible, f"cannot broadcast {' with '.join(str(list(s)) for s in shapes)}")
+        if any(size != chosen and Condition(size, "==", chosen).never for size in stretched):
+            require(False, f"cannot broadcast {' with '.join(str(list(s)) for s in shapes)}")
         common.append(chosen)
     return tuple(common)
 

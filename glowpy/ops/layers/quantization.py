@@ -29,13 +29,6 @@ class _Blocked(Composite):
     """If not 0, so many neighbours along `axis` share each scale and zero point."""
     axis: int = 0
 
-    def per_element(self, x: Value, parameter: Value) -> Value:
-        if not self.block or parameter.size == 1:
-            return parameter
-        axis, extent = self.axis, x.shape[self.axis]
-        blocks = expect(parameter, replaced(x.shape, axis, dims.ceildiv(extent, self.block)))
-        return narrow(repeat(blocks, replaced([1] * x.rank, axis, self.block)), axis, 0, extent)
-
 
 @dataclass(frozen=True)
 class Quantize(_Blocked):
@@ -48,15 +41,8 @@ class Quantize(_Blocked):
     """For integers."""
 
     def lower(self, x: Value, scale: Value, zero: Value | None = None) -> Value:
-        zero = None if zero is None else self.per_element(x, zero)
-        return nearest_value(self.steps(x, scale), self.dtype, zero, self.saturate)
-
-    def steps(self, x: Value, scale: Value) -> Value:
-        steps = widen(x.astype(scale.dtype) / broadcast_to(self.per_element(x, scale), x.shape))
-        if self.rounding == "even" or self.dtype not in (*INTEGERS, *SMALL_INTEGERS):
-            return steps
-        is_half = equal(steps - floor(steps), 0.5)
-        return where(is_half, steps + where(steps < 0, -0.5, full((), 0.5, steps.dtype)), steps)
+        zero = None if zero is None else per_element(self, x, zero)
+        return nearest_value(_steps(self, x, scale), self.dtype, zero, self.saturate)
 
 
 @dataclass(frozen=True)
@@ -64,8 +50,8 @@ class Dequantize(_Blocked):
     """`(x - zero) * scale`, in the scale's type."""
 
     def lower(self, x: Value, scale: Value, zero: Value | None = None) -> Value:
-        factor = widen(self.per_element(x, scale))
-        zero = None if zero is None else self.per_element(x, zero)
+        factor = widen(per_element(self, x, scale))
+        zero = None if zero is None else per_element(self, x, zero)
         product = centred(x, zero).astype(factor.dtype) * broadcast_to(factor, x.shape)
         return product.astype(scale.dtype)
 
@@ -101,6 +87,14 @@ class FlipSign(Composite):
         return bitcast(bitcast(x, UINT8) ^ 128, UINT8 if x.dtype == INT8 else INT8)
 
 
+def per_element(op: _Blocked, x: Value, parameter: Value) -> Value:
+    if not op.block or parameter.size == 1:
+        return parameter
+    axis, extent = op.axis, x.shape[op.axis]
+    blocks = expect(parameter, replaced(x.shape, axis, dims.ceildiv(extent, op.block)))
+    return narrow(repeat(blocks, replaced([1] * x.rank, axis, op.block)), axis, 0, extent)
+
+
 def centred(x: Value, zero: Value | None) -> Value:
     """`x - zero` without rounding: int32 for integers, and float32 for small floats."""
     x = decode(x)
@@ -120,10 +114,18 @@ def nearest_value(steps: Value, dtype: DType, zero: Value | None, saturate: bool
     return convert(clip(steps, *integer_range(dtype)) if is_integer else steps, dtype, saturate)
 
 
+def _steps(op: Quantize, x: Value, scale: Value) -> Value:
+    steps = widen(x.astype(scale.dtype) / broadcast_to(per_element(op, x, scale), x.shape))
+    if op.rounding == "even" or op.dtype not in (*INTEGERS, *SMALL_INTEGERS):
+        return steps
+    is_half = equal(abs(steps) - floor(abs(steps)), 0.5)
+    return where(is_half, steps + where(steps < 0, -0.5, full((), 0.5, steps.dtype)), steps)
+
+
 def requantized(op: Quantize, x: Value, scale: Value, zero: int, centre: int) -> Value:
     """`op(x, scale, zero) - centre` as float32, with no integer on the way. A NaN stays NaN."""
     low, high = (end - zero for end in integer_range(op.dtype))
-    return clip(op.steps(x, scale), low, high) + ROUNDER - (ROUNDER - zero + centre)
+    return clip(_steps(op, x, scale), low, high) + ROUNDER - (ROUNDER - zero + centre)
 
 
 def _nearest_short_integer(steps: Value, dtype: DType, zero: Value | None) -> Value:

@@ -9,7 +9,7 @@ from glowpy.graph import Constant, Value
 from glowpy.graph.types import UINT8
 from glowpy.ops.arrays.storage import bit_width
 from glowpy.ops.indexing import Gather
-from glowpy.ops.layers.quantization import Dequantize, Quantize
+from glowpy.ops.layers.quantization import Dequantize, Quantize, per_element
 from glowpy.passes.constants import compact_array
 from glowpy.passes.rewrite import rule
 
@@ -19,7 +19,7 @@ def unblock_activations(op: Quantize | Dequantize, x: Value, *parameters: Value)
     is_weight = all(compact_array(operand) is not None for operand in (x, *parameters))
     if not op.block or (isinstance(op, Dequantize) and is_weight):
         return None
-    return replace(op, block=0, axis=0)(x, *(op.per_element(x, p) for p in parameters))
+    return replace(op, block=0, axis=0)(x, *(per_element(op, x, p) for p in parameters))
 
 
 @rule(Gather)

@@ -8,7 +8,7 @@ import pytest
 import glowpy
 from glowpy import ops
 from glowpy.compiler.strip_mining.limit import arena_bytes
-from glowpy.compiler.strip_mining.loops import in_bands, longest_run
+from glowpy.compiler.strip_mining.loops import in_strips, longest_run
 from glowpy.graph import Constant, dims
 from glowpy.ops.arrays.tiling import repeat
 from glowpy.ops.layers.convolution import Conv
@@ -120,7 +120,7 @@ def sizes_to_try(function):
 
 @pytest.mark.parametrize("is_bounded", [False, True], ids=["fixed", "bounded"])
 @pytest.mark.parametrize("seed", range(COUNT))
-def test_any_run_in_bands_of_any_height_means_the_same(seed, is_bounded):
+def test_any_run_in_strips_of_any_height_means_the_same(seed, is_bounded):
     layers = RandomLayers([seed, 1])
     function = layers.function(is_bounded)
     fused = fuse(plan(function)[1]["prepare for backend"], FusionRules())
@@ -131,7 +131,7 @@ def test_any_run_in_bands_of_any_height_means_the_same(seed, is_bounded):
         run = longest_run(nodes, axis, fused.users)
         if run and dims.upper_bound(extent) > 1:
             height = layers.pick(*range(1, min(dims.upper_bound(extent), 9)))
-            result = in_bands(run, height, lambda value: value, 0)
+            result = in_strips(run, height, lambda value: value, 0)
             split = fused.substitute({nodes[0].result: result})
             tried += 1
             for sizes in sizes_to_try(function):
