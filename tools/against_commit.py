@@ -1,10 +1,12 @@
 """Compare this checkout with an earlier commit: python -m tools.against_commit COMMIT [NAME...].
 
 Each figure is from a process of its own, and the two take turns. A ratio is the median over rounds
-of this checkout's time over the commit's.
+of this checkout's time over the commit's. A run's time is the lower quartile of 1.5 s of runs, as a
+new process's threads may start on one core.
 """
 
 import compileall
+import json
 import os
 import subprocess
 import sys
@@ -27,11 +29,11 @@ _TIMING = """
 import sys, time, statistics, numpy, glowpy
 run = glowpy.load_bundle(sys.argv[1], threads=int(sys.argv[3])).run
 inputs, times = dict(numpy.load(sys.argv[2])), []
-while len(times) < 5 or sum(times[1:]) < 0.5:
+while len(times) < 5 or sum(times[1:]) < 1.5:
     start = time.perf_counter()
     run(inputs)
     times.append(time.perf_counter() - start)
-print(statistics.median(times[1:]))
+print(statistics.quantiles(times[1:])[0])
 """
 
 
@@ -65,16 +67,20 @@ def _figures(model: zoo.Model, trees: list[Path], folder: Path, rounds: int) -> 
     flags = [f"--shape={name}={','.join(map(str, x.shape))}" for name, x in inputs.items()]
     bundles = {tree: folder / f"{model.name}-{number}" for number, tree in enumerate(trees)}
 
+    own_seconds: dict[Path, list[float]] = {tree: [] for tree in trees}
+
     def compile(tree: Path) -> float:
         start = time.perf_counter()
-        python_in(tree, "-m", "glowpy", "compile", model.path(), "-o", bundles[tree], *flags)
+        command = "compile", model.path(), "-o", bundles[tree], *flags, "--json"
+        own_seconds[tree].append(json.loads(python_in(tree, "-m", "glowpy", *command))["seconds"])
         return time.perf_counter() - start
 
     def running_on(threads: int) -> Callable[[Path], float]:
         arguments = folder / "inputs.npz", threads
         return lambda tree: 1e3 * float(python_in(tree, "-c", _TIMING, bundles[tree], *arguments))
 
-    return [_compared(each, trees, rounds) for each in (compile, running_on(1), running_on(2))]
+    measures = compile, lambda tree: own_seconds[tree].pop(0), running_on(1), running_on(2)
+    return [_compared(each, trees, rounds) for each in measures]
 
 
 @click.command()
@@ -90,7 +96,7 @@ def main(commit: str, names: tuple[str, ...], rounds: int) -> None:
                 compileall.compile_dir(tree / package, quiet=1)
         models = [zoo.MODELS[each] for each in names or zoo.HEADLINE]
         found = {model.name: _figures(model, trees, Path(name), rounds) for model in models}
-    columns = "Compile, s", "1 thread, ms", "2 threads, ms"
+    columns = "Whole command, s", "Compiling, s", "1 thread, ms", "2 threads, ms"
     rows = [
         [model, *(f"{before:.2f} to {now:.2f}: {ratio:.2f}" for before, now, ratio in figures)]
         for model, figures in found.items()

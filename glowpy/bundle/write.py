@@ -1,6 +1,8 @@
 """Writing a bundle into a folder that may hold the user's own files."""
 
 import re
+import threading
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,22 +52,32 @@ def write_bundle(bundle: Bundle, folder: Path, with_starters: bool = True) -> Wr
     starters = _starter_files(bundle) if with_starters else {}
     files |= starters
 
-    hashes = {file: hash_of(contents) for file, contents in files.items()}
-    manifest = Manifest(bundle.build, code, hashes)
-    files[f"{name}.json"] = manifest_text(manifest).encode()
-
-    ours = _recorded_files(folder) | set(hashes.items())
+    ours = _recorded_files(folder) | {(file, hash_of(text)) for file, text in starters.items()}
 
     def is_ours(file: str) -> bool:
         path = folder / file
         return path.is_file() and (file, hash_of(path.read_bytes())) in ours
 
     kept = [file for file in starters if (folder / file).exists() and not is_ours(file)]
-    files = {file: contents for file, contents in files.items() if file not in kept}
+    written: dict[str, Contents | Iterator[bytes]] = {n: files[n] for n in files if n not in kept}
+    written[f"{name}.json"] = _manifest(bundle, files)
     optional = (name + suffix for suffix in (WEIGHTS_SUFFIX, WEIGHTS_TEXT_SUFFIX, STEP_INFO_SUFFIX))
     stale = [file for file in optional if file not in files and is_ours(file)]
-    write_files(folder, {**dict.fromkeys(stale), **files})
-    return Written({file: len(contents) for file, contents in files.items()}, kept)
+    write_files(folder, {**dict.fromkeys(stale), **written})
+    return Written({file: (folder / file).stat().st_size for file in written}, kept)
+
+
+def _manifest(bundle: Bundle, files: Mapping[str, Contents]) -> Iterator[bytes]:
+    """Hashing the weights takes as long as writing them, so it goes on meanwhile."""
+    hashes: dict[str, str] = {}
+    hashing = threading.Thread(target=lambda: hashes.update({n: hash_of(files[n]) for n in files}))
+    hashing.start()
+
+    def text() -> Iterator[bytes]:
+        hashing.join()
+        yield manifest_text(Manifest(bundle.build, bundle.code, hashes)).encode()
+
+    return text()
 
 
 def _initialiser(weights: Array) -> Contents:

@@ -21,6 +21,7 @@ from glowpy.ops.reductions import identity_of
 from glowpy.ops.windows import Convolution, WindowReduce
 from glowpy.passes.constants import compact, compact_array, uniform_value
 from glowpy.passes.rewrite import Shared, rule
+from glowpy.support import mapped
 
 
 def _is_per_channel(x: Value) -> bool:
@@ -58,9 +59,11 @@ def scale_weights(op: Map, x: Value, scale: Value, *, shared: Shared) -> Value |
     data, weights, *zero = product.operands
     if not isinstance(source := compact(weights), Constant):
         return None
+    factors = np.asarray(compact_array(scale))
+    scaled = mapped.empty(np.broadcast_shapes(source.array.shape, factors.shape), x.dtype)
     with np.errstate(all="ignore"):
-        scaled = op.meaning(source.array, compact_array(scale))
-    if not np.isfinite(scaled).all():
+        (np.multiply if op == ops.multiply else np.divide)(source.array, factors, out=scaled)
+    if not np.isfinite([scaled.min(initial=0), scaled.max(initial=0)]).all():
         return None
     assert product.node
     new_weights = ops.broadcast_to(Constant(scaled, source.name), weights.shape)

@@ -7,7 +7,6 @@ import onnx
 
 from glowpy.graph import Module
 from glowpy.loader import Loader, Model
-from glowpy.loaders.onnx.export import write_model
 from glowpy.loaders.onnx.files import parse_model, read_model
 from glowpy.loaders.onnx.model import OnnxModel
 
@@ -32,5 +31,7 @@ class OnnxLoader(Loader):
     def write(self, module: Module, path: Path) -> bool:
         if path.suffix.lower() != ".onnx":
             return False
+        from glowpy.loaders.onnx.export import write_model  # Compiling need not wait for it.
+
         write_model(module, path)
         return True

@@ -141,10 +141,7 @@ class Emitter:
 
     def stack(self, type: ir.Type, align: int | None = None) -> ir.Value:
         """Stack memory. It is taken in the entry block, so that a loop does not grow the stack."""
-        with self.at_entry():
-            memory = self.builder.alloca(type)
-        memory.align, memory.type = align, POINTER
-        return memory
+        return self.builder.allocate(type, align, self._entry)
 
     def loop(self, start: Index, stop: Index, step: int = 1) -> Iterator[Index]:
         """`for i in e.loop(a, b):` emits its body once, inside a loop if it can run twice."""

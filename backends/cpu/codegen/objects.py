@@ -13,6 +13,9 @@ from glowpy.backends.cpu.codegen.toolchain import Job, Unit
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.options import thread_count
 
+# Starting LLVM's code generator takes as long as 10 kB of text, so small modules go together.
+_LEAST_TEXT = 40_000
+
 
 def build_object(write: Callable[[Callable[[Unit], None]], None], target: Target) -> bytes:
     """`write` hands over each unit, and the main one last. The bytes depend on nothing else."""
@@ -22,9 +25,16 @@ def build_object(write: Callable[[Callable[[Unit], None]], None], target: Target
         job = Job(units, target)
         job.run()
         return job.result()
-    workers = _Workers(thread_count(None))
+    workers, batch = _Workers(thread_count(None)), list[Unit]()
+
+    def add(unit: Unit) -> None:
+        batch.append(unit)
+        if unit.is_main or sum(len(each.text) for each in batch) >= _LEAST_TEXT:
+            workers.add(Job(batch, target, is_whole=False))
+            batch.clear()
+
     try:
-        write(lambda unit: workers.add(Job([unit], target)))
+        write(add)
         *kernels, main = workers.results()
     finally:
         workers.stop()

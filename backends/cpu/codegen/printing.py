@@ -56,6 +56,15 @@ class PrintingBuilder(ir.IRBuilder):  # type: ignore[misc]
             _POINTER, f"getelementptr i8, ptr {address.get_reference()}, {_typed(size)}"
         )
 
+    def allocate(self, type: ir.Type, align: int | None, entry: ir.Block) -> ir.Value:
+        """Stack memory, taken at the start of the entry block."""
+        self._count += 1
+        reference = f"%v{self._count}"
+        memory = _Printed(_POINTER, reference, f"{reference} = alloca {type}{_aligned(align)}")
+        entry.instructions.insert(0, memory)
+        self._anchor += self._block is entry
+        return memory
+
     def select(self, condition: ir.Value, a: ir.Value, b: ir.Value) -> ir.Value:
         return self._print(a.type, f"select {_typed(condition)}, {_typed(a)}, {_typed(b)}")
 

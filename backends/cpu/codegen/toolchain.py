@@ -112,6 +112,7 @@ class Unit:
 
     text: str
     intrinsics: frozenset[str]
+    is_main: bool = False
 
     @staticmethod
     def of(module: ir.Module) -> "Unit":
@@ -121,16 +122,20 @@ class Unit:
         for function in module.functions:
             if own := getattr(function.attributes, "target", None):
                 function.attributes.add(f'"target-features"="{features(own)}"')
-        return Unit(str(module), intrinsics)
+        text = str(module)
+        for function in module.functions:  # With no cycles, the instructions are freed at once.
+            for block in function.blocks:
+                block.instructions.clear()
+        return Unit(text, intrinsics)
 
 
-def _parse(units: Sequence[Unit]) -> llvm.ModuleRef:
-    """The units as one module, in a context of its own. The last is the main one."""
+def _parse(units: Sequence[Unit], is_whole: bool) -> llvm.ModuleRef:
+    """The units as one module, in a context of its own. A whole one has its main one last."""
     context = llvm.create_context()
     *others, main = (llvm.parse_assembly(unit.text, context) for unit in units)
     for other in others:
         main.link_in(other)
-    for function in main.functions if others else ():
+    for function in main.functions if is_whole else ():
         if function.visibility is llvm.Visibility.hidden:
             function.linkage = llvm.Linkage.internal
     main.verify()
@@ -153,9 +158,13 @@ def _new_passes() -> llvm.ModulePassManager:
 class Job:
     """Units on their way to one object file. Jobs may `run` on several threads at once."""
 
-    def __init__(self, units: Sequence[Unit], target: Target) -> None:
+    def __init__(self, units: Sequence[Unit], target: Target, is_whole: bool = True) -> None:
+        """Unless it `is_whole`, other jobs' code calls its kernels."""
         intrinsics = frozenset[str]().union(*(unit.intrinsics for unit in units))
-        self._machine, self._module = _machine(needed_by(intrinsics, target)), _parse(units)
+        self._machine, self._module = (
+            _machine(needed_by(intrinsics, target)),
+            _parse(units, is_whole),
+        )
         self._passes = _new_passes()
         self._builder = llvm.create_pass_builder(self._machine, llvm.PipelineTuningOptions(1))
         self._error, self._buffer = ffi.OutputString(), None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -32,6 +32,17 @@ def type_suffix(type: ir.VectorType) -> str:
     return f"v{type.count}{type.element.intrinsic_name}"
 
 
+@lru_cache(maxsize=4096)
+def _constant(data: bytes, dtype: DType, lanes: int) -> ir.Value:
+    numbers, element = np.frombuffer(data, dtype).tolist(), scalar_type(dtype)
+    if len(numbers) > 1:
+        return ir.Constant(vector_type(element, lanes), numbers)
+    # llvmlite would spell out every lane, which is slow to print and to parse.
+    value = ir.FormattedConstant(element, f"splat ({element(numbers[0])})")
+    value.type = vector_type(element, lanes)
+    return value
+
+
 class Vector:
     """Lanes of bool, an integer type, float32 or float64. Python numbers are splatted to match.
 
@@ -44,15 +55,8 @@ class Vector:
     @staticmethod
     def constant(emitter: Emitter, number: Any, dtype: DTypeLike, lanes: int) -> Vector:
         """`number` in every lane, or a sequence of one number per lane."""
-        numbers = np.broadcast_to(np.array(number, dtype), lanes)
-        element = scalar_type(numbers.dtype)
-        if np.ndim(number):
-            value = ir.Constant(vector_type(element, lanes), numbers.tolist())
-        else:
-            # llvmlite would spell out every lane, which is slow to print and to parse.
-            value = ir.FormattedConstant(element, f"splat ({element(numbers[0].item())})")
-            value.type = vector_type(element, lanes)
-        return Vector(emitter, value, numbers.dtype)
+        numbers = np.array(number, dtype)
+        return Vector(emitter, _constant(numbers.tobytes(), numbers.dtype, lanes), numbers.dtype)
 
     @staticmethod
     def splat(emitter: Emitter, scalar: ir.Value, dtype: DType, lanes: int) -> Vector:

@@ -195,26 +195,25 @@ def plan_winograd(
         return None
     best = best.split_for(threads)
     matrix = reduce(np.kron, (f.weight_matrix() for f in best.filters)).astype(FLOAT32)
+    # Packing goes first, while the weights are fewer, and the product keeps their order.
+    columns = best.tile.columns
+    panels = pack_panels(weights.reshape(-1, width), 1, columns)
+    taps = panels.reshape(panels.shape[0], matrix.shape[1], -1)
     if not isinstance(weights, Constant):
-        return best, _transformed_panels(matrix, weights, best.tile.columns, target)
+        return best, _transformed(matrix, taps, target).reshape(taps.shape[0], -1, columns)
     with np.errstate(all="ignore"):
-        transformed = matrix @ weights.array.reshape(math.prod(window), -1)
+        transformed = matrix @ Function([], {"taps": taps}).evaluate([])[0]
     if not np.isfinite(transformed).all():
         return None
-    return best, pack_panels(
-        Constant(transformed.reshape(-1, width), weights.name), 1, best.tile.columns
-    )
+    return best, Constant(transformed.reshape(len(transformed), -1, columns), weights.name)
 
 
-def _transformed_panels(matrix: Array, weights: Value, columns: int, target: Target) -> Value:
-    """Packing goes first, while the weights are fewer, and the product keeps their order."""
-    panels = pack_panels(weights.reshape(-1, weights.shape[-1]), 1, columns)
-    count, taps = panels.shape[0], matrix.shape[1]
-    left = broadcast_to(Constant(matrix), (count, *matrix.shape))
-    right = panels.reshape(count, taps, -1)
-    group = Fused(Function.trace(MatMul(), [left.type, right.type]))
-    kernel, packed = plan_gemm(group, right, target, may_grow=True)
-    return kernel(left, packed).reshape(count, -1, columns)
+def _transformed(matrix: Array, taps: Value, target: Target) -> Value:
+    """The same product at run time."""
+    left = broadcast_to(Constant(matrix), (taps.shape[0], *matrix.shape))
+    group = Fused(Function.trace(MatMul(), [left.type, taps.type]))
+    kernel, packed = plan_gemm(group, taps, target, may_grow=True)
+    return kernel(left, packed)
 
 
 def _patch_count(result: Value, filters: Sequence[MinimalFilter]) -> int:

@@ -43,4 +43,4 @@ class Exports:
     def finished(self) -> Unit:
         """llvmlite has no aliases, so they are added as text."""
         unit = Unit.of(self._module)
-        return replace(unit, text="\n".join([unit.text, *self._lines]))
+        return replace(unit, text="\n".join([unit.text, *self._lines]), is_main=True)

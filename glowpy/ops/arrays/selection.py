@@ -24,7 +24,7 @@ def take_constant(x: Value, indices: Array, axis: int) -> Value:
     axis, flat = normalize_axis(axis, x.rank), indices.ravel()
     if flat.size:
         low, high, extent = int(flat.min()), int(flat.max()), x.shape[axis]
-        steps = np.unique(np.diff(flat)).tolist() or [1]
+        steps = [*set(np.diff(flat).tolist())] or [1]
         in_range = dims.at_most(max(high + 1, -low), extent) and (low < 0) == (high < 0)
         if in_range and len(steps) == 1 and steps != [0]:
             start = int(flat[0]) + (extent if low < 0 else 0)
