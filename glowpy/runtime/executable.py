@@ -78,7 +78,7 @@ class Runnable(Executable):
     """What our executables have in common: all but `execute`."""
 
     def __init__(self, states: Collection[str], shared: Shared | None = None) -> None:
-        self.states = states
+        self.states, self._state_names = states, set(states)
         self._shared = shared or Shared()
         self._keeps_state = bool(states)
 
@@ -121,6 +121,8 @@ class Runnable(Executable):
         self, inputs: Mapping[str, ArrayLike], kept: Mapping[str, Array]
     ) -> Mapping[str, ArrayLike]:
         """The inputs, and the states that they leave out: as kept, or else as they start."""
+        if kept.keys() == self._state_names:
+            return {**kept, **inputs}
         known = {**self.initial_state, **kept}
         given = {**{name: known[name] for name in self.states if name in known}, **inputs}
         if all(name in given for name in self.states):
