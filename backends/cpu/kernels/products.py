@@ -81,13 +81,14 @@ class Gemm(CpuKernel):
         return aligned(self.block * self.tile.size * itemsize) if self.parts > 1 else 0
 
     @property
+    def rows(self) -> Dim:
+        return dims.product(self.anchor.result.shape[axis] for axis in self.row_axes)
+
+    @property
     def tiles(self) -> list[Tile]:
-        """Over the one packing, smallest first. A call takes the first that holds its rows."""
-        rows = dims.product(self.anchor.result.shape[axis] for axis in self.row_axes)
-        may_have_one_row = dims.lower_bound(rows) <= 1 < self.tile.rows and not isinstance(
-            rows, int
-        )
-        return [replace(self.tile, rows=1), self.tile] if may_have_one_row else [self.tile]
+        """Over the one packing. If a call may have a single row, the first is for that alone."""
+        is_ever_one = dims.lower_bound(self.rows) <= 1 < dims.upper_bound(self.rows)
+        return [replace(self.tile, rows=1)] * (is_ever_one and self.tile.rows > 1) + [self.tile]
 
     def can_read(self, position: int, layout: Layout) -> bool:
         window = sliding_window(self.anchor.op)
@@ -98,16 +99,14 @@ class Gemm(CpuKernel):
         if position == 1:
             # A panel whose rows lie far apart fills few sets of the cache. Packing it pays once
             # several tiles read it.
-            rows = dims.product(self.anchor.result.shape[axis] for axis in self.row_axes)
             is_compact = layout.strides[-2] in (0, self.packing.columns * self.packing.depth)
-            is_reused = dims.upper_bound(rows) > 2 * self.tile.rows
+            is_reused = dims.upper_bound(self.rows) > 2 * self.tile.rows
             return has_contiguous_rows(layout) and (is_compact or not is_reused)
         return True
 
     def retargeted(self, target: Target) -> Gemm:
         (left, right), result, planned = self.anchor.operands, self.anchor.result, self.tile
-        rows = dims.product(result.shape[axis] for axis in self.row_axes)
-        depth = product_depth(self.anchor)
+        rows, depth = self.rows, product_depth(self.anchor)
         dot = choose_dot_of_depth(target, left.dtype, right.dtype, self.packing.depth)
         columns = result.shape[-1] // self.groups
         tile = choose_tile(target, result.dtype, rows, depth, columns, dot=dot, within=planned)
@@ -116,13 +115,14 @@ class Gemm(CpuKernel):
         return replace(self, tile=tile, block=block)
 
     def emit(self, k: KernelEmitter) -> None:
-        rows = k.dim(dims.product(k.output.layout.shape[axis] for axis in self.row_axes))
-        fewer = -1
-        for tile in self.tiles:
-            is_chosen = (fewer < 0 or rows > fewer) & (tile == self.tile or rows <= tile.rows)
-            for _ in k.when(is_chosen):
-                _GemmEmitter(replace(self, tile=tile), k).emit()
-            fewer = tile.rows
+        *single, usual = self.tiles
+        # In a chain, the output is only a few of the rows.
+        rows = dims.product(k.output.layout.shape[axis] for axis in self.row_axes)
+        is_single = bool(single) and equals(k.dim(rows), 1)
+        for _ in k.when(is_single):
+            _GemmEmitter(replace(self, tile=single[0]), k).emit()
+        for _ in k.unless(is_single):
+            _GemmEmitter(replace(self, tile=usual), k).emit()
 
     def __str__(self) -> str:
         return f"{super().__str__()} tile={self.tile}"

@@ -51,7 +51,9 @@ class Placer:
         owners = self._reordered(owners, fewest_parts(self._cutter, preferred))
         for turn, device in enumerate(self._devices):
             furthest = self._furthest_cut(owners, device)
-            if window := self._leeway(owners, furthest):
+            window = self._leeway(owners, furthest)
+            # Moving another device's steps could split its parts, and so pass its limit.
+            if window and all(not owners[at] and device in self._allowed[at] for at in window):
                 owners = self._reordered(owners, least_crossing(self._cutter, window))
                 furthest = self._furthest_cut(owners, device)
             cheaper = (
