@@ -10,7 +10,7 @@ import pytest
 import glowpy
 from glowpy.backends.cpu.codegen import objects
 from glowpy.backends.cpu.kernels.products import Gemm
-from tests.c_programs import CC, REGIONS, execute
+from tests.c_programs import CC, REGIONS, execute, needs
 from tests.compiling import Runner, bounded, function_of, random_arrays
 from tests.sample_models import FASHION, normal, parse, recurrent
 
@@ -108,3 +108,13 @@ def test_one_row_takes_a_tile_of_its_own_and_gives_the_same_bits():
     assert isinstance(kernel, Gemm) and [tile.rows > 1 for tile in kernel.tiles] == [False, True]
     (x,) = random_arrays(function, {symbol: 9})
     np.testing.assert_array_equal(run([x[:1]], {symbol: 1})[0], run([x], {symbol: 9})[0][:1])
+
+
+@on_linux
+@needs("nm")
+@pytest.mark.parametrize("model", [scaling(2), recurrent()], ids=["one job", "several"])
+def test_kernels_are_local_symbols(tmp_path, model):
+    shapes = {"x": (2, 3, 4), "h": (2, 8)} if len(model.graph.input) > 1 else None
+    glowpy.compile(model, shapes=shapes, name="net").save(tmp_path)
+    lines = execute("nm", "-g", "--defined-only", tmp_path / "net.o").stdout.splitlines()
+    assert lines and all(line.split()[-1].startswith("net") for line in lines)

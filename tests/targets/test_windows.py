@@ -8,7 +8,6 @@ from llvmlite import ir
 from glowpy.backends.cpu.codegen import toolchain
 from glowpy.backends.cpu.codegen.emitter import I32, POINTER, Emitter, new_function
 from glowpy.backends.cpu.targets.names import resolve_target
-from tests.cpu.vector_loops import assembly_of
 from tests.targets.machines import Engine, on_each
 
 WORDS = 20_000
@@ -28,9 +27,12 @@ def test_a_large_frame_needs_no_library(machine):
     for i in e.loop(0, WORDS):
         e.write(e.read(I32, frame, 4 * i), reversed, 4 * (WORDS - 1 - i))
     e.builder.ret(I32(0))
-    assert "chkstk" in assembly_of(module, target).partition("model_parallel:")[2]
+    units = [toolchain.Unit.of(module)]
+    assert "chkstk" in toolchain.Job(units, target).assembly().partition("model_parallel:")[2]
 
-    code = SimpleNamespace(files={".o": toolchain.emit_object(module, target)})
+    job = toolchain.Job(units, target)
+    job.run()
+    code = SimpleNamespace(files={".o": job.result()})
     numbers, result = np.arange(WORDS, dtype=np.int32), np.zeros(WORDS, np.int32)
     Engine(machine, code).run(
         np.zeros(64, np.uint8), numbers.view(np.uint8), result.view(np.uint8), 1

@@ -60,8 +60,6 @@ class _Symbol:
 
 def merge(objects: Sequence[bytes]) -> bytes:
     """The first gives the header, and the attributes that describe the target."""
-    if len(objects) == 1:
-        return objects[0]
     merged = _Merged(objects[0])
     for contents in objects:
         merged.add(contents)

@@ -116,6 +116,7 @@ class Unit:
 
     @staticmethod
     def of(module: ir.Module) -> "Unit":
+        """It empties the module's functions."""
         intrinsics = frozenset(name for name in module.globals if name.startswith("llvm."))
         # LLVM would find uses of its own for an extension, which the bundle does not ask for.
         features = cache(lambda own: _features(needed_by(intrinsics, own)))
