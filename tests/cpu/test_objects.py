@@ -112,7 +112,7 @@ def test_one_row_takes_a_tile_of_its_own_and_gives_the_same_bits():
 
 @on_linux
 @needs("nm")
-@pytest.mark.parametrize("model", [scaling(2), recurrent()], ids=["one job", "several"])
+@pytest.mark.parametrize("model", [scaling(2), recurrent()], ids=["tiny", "recurrent"])
 def test_kernels_are_local_symbols(tmp_path, model):
     shapes = {"x": (2, 3, 4), "h": (2, 8)} if len(model.graph.input) > 1 else None
     glowpy.compile(model, shapes=shapes, name="net").save(tmp_path)
