@@ -26,7 +26,8 @@ class Cache(Generic[_T]):
 
     def get(self, key: Hashable, compile: Callable[[], _T]) -> _T:
         with self._lock:
-            entry = self._entries[key] = self._entries.pop(key, _Entry())
+            entry = self._entries.pop(key) if key in self._entries else _Entry()
+            self._entries[key] = entry
         if entry.value is not None:
             return entry.value
         with entry.compiling:

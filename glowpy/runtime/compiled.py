@@ -25,6 +25,7 @@ from glowpy.runtime.device_workspace import DeviceWorkspace
 from glowpy.runtime.executable import Runnable, Shared
 from glowpy.runtime.memory import Memory, aligned_copy
 from glowpy.runtime.workspace import HostWorkspace
+from glowpy.support.mapped import is_mapped
 
 
 class Compiled(Runnable):
@@ -120,7 +121,7 @@ class Compiled(Runnable):
             memory.sessions[self._shared] = session
             workspace = DeviceWorkspace(signature, session, engine, memory.state)
         else:
-            if isinstance(mapped := self._shared.weights, np.memmap):
+            if (mapped := self._shared.weights) is not None and is_mapped(mapped):
                 # From a file they would have no huge pages, and might be paged out between runs.
                 resident = new_region(len(mapped))
                 resident[...] = mapped

@@ -30,9 +30,7 @@ def test_a_large_frame_needs_no_library(machine):
     units = [toolchain.Unit.of(module)]
     assert "chkstk" in toolchain.Job(units, target).assembly().partition("model_parallel:")[2]
 
-    job = toolchain.Job(units, target)
-    job.run()
-    code = SimpleNamespace(files={".o": job.result()})
+    code = SimpleNamespace(files={".o": toolchain.emit_units(units, target)})
     numbers, result = np.arange(WORDS, dtype=np.int32), np.zeros(WORDS, np.int32)
     Engine(machine, code).run(
         np.zeros(64, np.uint8), numbers.view(np.uint8), result.view(np.uint8), 1

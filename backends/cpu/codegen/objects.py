@@ -9,7 +9,7 @@ from collections.abc import Callable
 from queue import SimpleQueue
 
 from glowpy.backends.cpu.codegen.elf import merge
-from glowpy.backends.cpu.codegen.toolchain import Job, Unit
+from glowpy.backends.cpu.codegen.toolchain import Job, Unit, emit_units
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.options import thread_count
 
@@ -22,9 +22,7 @@ def build_object(write: Callable[[Callable[[Unit], None]], None], target: Target
     if not target.platform.uses_elf:  # We can merge no other format, so LLVM links the modules.
         units: list[Unit] = []
         write(units.append)
-        job = Job(units, target)
-        job.run()
-        return job.result()
+        return emit_units(units, target)
     workers, batch = _Workers(thread_count(None)), list[Unit]()
 
     def add(unit: Unit) -> None:
@@ -55,9 +53,8 @@ class _Workers:
             thread = threading.Thread(target=self._work, name="glowpy codegen")
             thread.start()
             self._threads.append(thread)
-        while (
-            self._unfinished and self._unfinished[0][1].is_set()
-        ):  # So that LLVM's memory is freed.
+        # Collecting a job frees LLVM's memory for it.
+        while self._unfinished and self._unfinished[0][1].is_set():
             self._collect()
 
     def results(self) -> list[bytes]:

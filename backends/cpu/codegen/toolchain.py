@@ -201,7 +201,12 @@ def _unlocked() -> ctypes.CDLL:
     return library
 
 
-def emit_object(module: ir.Module, target: Target) -> bytes:
-    job = Job([Unit.of(module)], target)
+def emit_units(units: Sequence[Unit], target: Target) -> bytes:
+    """One job, on this thread."""
+    job = Job(units, target)
     job.run()
     return job.result()
+
+
+def emit_object(module: ir.Module, target: Target) -> bytes:
+    return emit_units([Unit.of(module)], target)

@@ -115,14 +115,14 @@ class Gemm(CpuKernel):
         return replace(self, tile=tile, block=block)
 
     def emit(self, k: KernelEmitter) -> None:
-        *single, usual = self.tiles
+        single = self.tiles[:-1]
         # In a chain, the output is only a few of the rows.
         rows = dims.product(k.output.layout.shape[axis] for axis in self.row_axes)
         is_single = bool(single) and equals(k.dim(rows), 1)
         for _ in k.when(is_single):
             _GemmEmitter(replace(self, tile=single[0]), k).emit()
         for _ in k.unless(is_single):
-            _GemmEmitter(replace(self, tile=usual), k).emit()
+            _GemmEmitter(self, k).emit()
 
     def __str__(self) -> str:
         return f"{super().__str__()} tile={self.tile}"
