@@ -42,15 +42,18 @@ def check_choice(option: str, given: object, choices: Sequence[str]) -> None:
 class UnboundSizeError(UsageError):
     """Sizes that data decides, and that have no upper bound until the user gives one."""
 
-    def __init__(self, *names: str) -> None:
+    def __init__(self, *names: str, uses: Sequence[str] = ()) -> None:
+        """`uses` say what the sizes are for."""
         super().__init__(*names)
-        self.names = names
+        self.names, self.uses = names, uses
 
     def __str__(self) -> str:
         size, it = ("size", "it") if len(self.names) == 1 else ("sizes", "them")
         bounds = spelled("dims", dict.fromkeys(self.names, (0, Blank("N"))))
         names = ", ".join(map(repr, self.names))
-        return f"data decides the {size} {names}: bound {it} with {bounds}"
+        return "\n  ".join(
+            [f"data decides the {size} {names}: bound {it} with {bounds}", *self.uses]
+        )
 
 
 class BundleError(GlowError):

@@ -61,6 +61,12 @@ def _shape(text: str) -> list[Size]:
     return [_size(size) for size in text.split(",")] if text else []
 
 
+def _natural(text: str) -> int:
+    if not text.strip().isdecimal():
+        raise ValueError(f"{text!r} is not an integer from zero up")
+    return int(text)
+
+
 def _count(text: str) -> int:
     if not text.strip().isdecimal() or int(text) < 1:
         raise ValueError(f"{text!r} is not a positive integer")
@@ -79,7 +85,7 @@ class ModelOptions:
     )
     shapes: Mapping[str, Sequence[Size]] | None = _option(
         MODEL,
-        "An input's shape. A size may be a range.",
+        "An input's shape. A size may be a range. It also makes an input of one with a default.",
         metavar="INPUT=SIZE,...",
         example={"x": [(1, 8), 3, 224, 224]},
         flag="--shape",
@@ -103,6 +109,13 @@ class ModelOptions:
         parse=_size,
         gathers=dict,
     )
+    batch: Size | None = _option(
+        MODEL,
+        "The batch, fixed or bounded, even of a model that was exported with a fixed one.",
+        metavar="SIZE",
+        example=(1, 8),
+        parse=_size,
+    )
     outputs: Sequence[str] | None = _option(
         MODEL,
         "Tensors to compute, intermediate ones too, in place of the model's outputs.",
@@ -116,6 +129,12 @@ class ModelOptions:
         metavar="OUTPUT=INPUT",
         example={"h_next": "h"},
         gathers=dict,
+    )
+    seed: int | None = _option(
+        MODEL,
+        "Where a counter starts that is state, so that random operators draw anew on each run.",
+        metavar="N",
+        parse=_natural,
     )
 
 

@@ -29,6 +29,8 @@ class Tensor:
     quantization: Quantization | None = None
     initial: int | None = None
     """For a state that does not start as zeros, its first value's offset in the constant region."""
+    absent_axes: Symbol | None = None
+    """For an output whose rank varies: bit k of this dimension says that axis k is not there."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ class Signature:
         # A program has further slots, such as loop counters, that are no business of the caller's.
         interface = [*program.inputs.values(), *program.outputs.values()]
         symbols = dims.symbols_in(dim for buffer in interface for dim in buffer.type.shape)
+        symbols += program.absent_axes.values()
         initial = {name: constant.offset for name, constant in program.initial.items()}
         return Signature(
             {
@@ -69,7 +72,12 @@ class Signature:
                 for name, buffer in program.inputs.items()
             },
             {
-                name: Tensor(buffer.type, buffer.offset, program.output_scales.get(name))
+                name: Tensor(
+                    buffer.type,
+                    buffer.offset,
+                    program.output_scales.get(name),
+                    absent_axes=program.absent_axes.get(name),
+                )
                 for name, buffer in program.outputs.items()
             },
             {symbol: program.dimensions[symbol].offset for symbol in (*symbols, *limits)},

@@ -109,6 +109,8 @@ class Interface:
         lines, macros = [f'{kind.title()} "{member}": {type}, {room} at offset {offset}.'], {}
         if offset in self._states:
             lines.append("It is state: set it before the first call, and each call updates it.")
+        if absent := tensor.absent_axes:
+            lines.append(f'Its rank varies: it lacks axis k if "{absent.name}" has bit k set.')
         if tensor.quantization:
             lines.append("An element q stands for SCALE * (q - ZERO_POINT).")
             scale, zero_point = _quantization(tensor)

@@ -149,6 +149,7 @@ def _tensor_fields(name: str, tensor: Tensor) -> dict[str, Any]:
         "offset": tensor.offset,
         **(asdict(tensor.quantization) if tensor.quantization else {}),
         **({"initial_offset": tensor.initial} if tensor.initial else {}),
+        **({"absent_axes": tensor.absent_axes.name} if tensor.absent_axes else {}),
     }
 
 
@@ -226,7 +227,12 @@ def _parse_signature(fields: Any, regions: Any) -> Signature:
             size, initial = type.max_bytes, None
             if "initial_offset" in item and type.is_fixed:
                 initial = offset_of(item, size, "initial_offset", constant)
-            found[name] = Tensor(type, offset_of(item, size), _parse_quantization(item), initial)
+            absent = (
+                symbols.get(_field(item, "absent_axes", str)) if "absent_axes" in item else None
+            )
+            found[name] = Tensor(
+                type, offset_of(item, size), _parse_quantization(item), initial, absent
+            )
         return found
 
     inputs, states = tensors("inputs"), tuple(map(str, _field(fields, "state", list)))

@@ -9,9 +9,10 @@ import numpy as np
 from glowpy.data.numpy_files import npz_pieces, open_arrays, stored_type
 from glowpy.errors import RunError, UsageError
 from glowpy.frontend import SizedModel
+from glowpy.frontend.arguments import Arguments
 from glowpy.frontend.unbound import bounded
 from glowpy.graph import Array, Function, TensorType, dims
-from glowpy.graph.arrays import as_arrays
+from glowpy.graph.arrays import as_arrays, sizes_of
 from glowpy.graph.types import FLOATS
 from glowpy.loader import DeclaredInput
 from glowpy.runtime import Compiled
@@ -28,9 +29,18 @@ def function_and_inputs(
         return function, random_inputs({v.name: v.type for v in function.inputs}), notes
     states = list(model.state.values())
     inputs = _read_inputs(arguments, model.model.inputs, states)
+    model = model.with_shapes({n: x.shape for n, x in inputs.items() if n in model.model.defaults})
     if states:
         inputs |= zero_states(model.settled().types, states, inputs)
-    return model.specialised(as_arrays(model.shapes, inputs)).unified().function, inputs, []
+    arrays = as_arrays(model.shapes, inputs)
+    try:
+        sized = model.specialised(arrays).unified()
+        sizes_of(sized.types, arrays)
+    except UsageError:
+        if not (shapes := Arguments.of(model).shapes_to_fix(inputs)):
+            raise
+        sized = model.with_shapes(shapes).specialised(arrays)
+    return sized.function, inputs, list(filter(None, [sized.repeats_draws]))
 
 
 def bundle_inputs(loaded: Compiled, arguments: Iterable[str]) -> dict[str, Array]:

@@ -1,11 +1,16 @@
 """From a model and the user's options to an executable. Every front end comes this way."""
 
+import logging
+import os
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 from glowpy.backend import BuildOptions
 from glowpy.bundle import bundle_name, entry_name
 from glowpy.compiler.compiler import Compiler, Progress, silent
+from glowpy.compiler.fallback import Fallback, Shapes, assumes_anything
 from glowpy.compiler.partition import Partitioner
 from glowpy.compiler.specialising import Specialising
 from glowpy.errors import UsageError
@@ -28,10 +33,36 @@ def compile_model(source: object, options: CompileOptions) -> Runnable:
         (source,) = sources.values()
     model = open_model(source, options)
     compiler, settled = compiler_or_partitioner(options, model.model.name), model.settled()
+    if warning := settled.repeats_draws:
+        logging.getLogger("glowpy").warning(warning)
+    source = Path(source).absolute() if isinstance(source, str | os.PathLike) else source
+    return _compile_sized(model, settled, compiler, source, options)
+
+
+def _compile_sized(
+    model: SizedModel,
+    settled: SizedModel,
+    compiler: Compiler | Partitioner,
+    source: object,
+    options: CompileOptions,
+) -> Runnable:
+    runnable: Runnable
     if settled.is_bounded and not settled.guessed:
-        return compiler.compile(settled.function, settled.bounds)
-    # Not the settled model: once the sizes are known, one of them may be a 1 that broadcasts.
-    return Specialising(model.verified(), compiler, settled)
+        runnable = compiler.compile(settled.function, settled.bounds)
+    else:
+        # Not the settled model: once the sizes are known, one of them may be a 1 that broadcasts.
+        runnable = Specialising(model.verified(), compiler, settled)
+    if assumes_anything(model):
+        runnable.fallback = Fallback(model, source, partial(_recompile, compiler, source, options))
+    return runnable
+
+
+def _recompile(
+    compiler: Compiler | Partitioner, source: object, options: CompileOptions, shapes: Shapes
+) -> Runnable:
+    options = replace(options, shapes={**(options.shapes or {}), **shapes})
+    model = open_model(source, options)
+    return _compile_sized(model, model.settled(), compiler, source, options)
 
 
 def open_model(source: object, options: CompileOptions) -> SizedModel:

@@ -57,7 +57,7 @@ def graph_passes(backend: Backend) -> Passes:
         "simplify": partial(rewrite, rules=_SIMPLIFY),
         "use integers": partial(integers.use_integers, simplify=_SIMPLIFY, dtype=byte_type),
         "choose layouts": partial(rewrite, rules=(*_SIMPLIFY, *layout.RULES)),
-        "absorb": partial(rewrite, rules=(*_SIMPLIFY, *absorb.RULES)),
+        "absorb": partial(absorb.absorb, simplify=_SIMPLIFY),
         LOWERED: extend_concats,
         "prepare for backend": partial(_prepare, backend=backend, rules=prepare),
         "dequantize where read": conversions.dequantize_where_read,

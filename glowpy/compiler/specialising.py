@@ -17,6 +17,7 @@ from glowpy.compiler.cache import Cache
 from glowpy.device.dlpack import host_or_device_array
 from glowpy.errors import UsageError
 from glowpy.frontend import SizedModel
+from glowpy.frontend.conversion import MOST_DEGREE
 from glowpy.graph import Array, Function, TensorType
 from glowpy.graph.arrays import as_arrays
 from glowpy.runtime import Memory, Runnable
@@ -46,6 +47,7 @@ class Specialising(Runnable):
         self._lock = threading.Lock()
         self._cache = Cache[Runnable]()
         self._guessed: dict[str, int] = {}
+        self._headroom: float = _HEADROOM
         unbound = {symbol.dim for symbol in model.unbound}
         self._unbound_axes = [
             None if shape is None else [axis for axis, dim in enumerate(shape) if dim in unbound]
@@ -101,12 +103,18 @@ class Specialising(Runnable):
         function = model.guessing()
         with self._lock:
             self._guessed = {**model.guessed, **self._guessed}
+            self._headroom = _HEADROOM ** (
+                MOST_DEGREE / max(model.degree(self._guessed), MOST_DEGREE)
+            )
         return self._compiler.compile(function, {**model.bounds, **model.guessed})
 
     def _grow(self, name: str, needed: int) -> None:
         with self._lock:
             if needed > self._guessed[name]:  # Another thread may have been here first.
-                self._guessed = {**self._guessed, name: min(_HEADROOM * needed, NO_SIZE - 1)}
+                self._guessed = {
+                    **self._guessed,
+                    name: min(int(self._headroom * needed), NO_SIZE - 1),
+                }
                 self._cache = Cache()
 
     def __repr__(self) -> str:

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from glowpy.errors import GlowError, UnboundSizeError, UsageError
+from glowpy.errors import GlowError, ShapeError, UnboundSizeError, UsageError
+from glowpy.frontend.batching import BatchedModel, has_fixed_batch
 from glowpy.frontend.conversion import Conversion, convert
 from glowpy.frontend.module_model import ModuleModel
 from glowpy.frontend.sizing import check_names, choose_shapes
-from glowpy.frontend.sources import open_model
+from glowpy.frontend.sources import described, parse_model
 from glowpy.frontend.state import check_state, updates_of, with_state
+from glowpy.frontend.wrapping import COUNTER, NEXT_COUNTER, SeededModel
 from glowpy.graph import Array, Dim, DType, Function, Shape, Sizes, Symbol, TensorType, dims
 from glowpy.graph.arrays import sizes_of
 from glowpy.graph.composite import weights_of
 from glowpy.graph.dims import is_unbound, range_text
 from glowpy.loader import Model
 from glowpy.options import ModelOptions
+from glowpy.spelling import spelled
 from glowpy.support.mapped import spilling
 
 
@@ -47,22 +50,43 @@ class SizedModel:
     unverified: Sequence[str] = ()
     """The names in `bounds` that the model may turn out not to have."""
     variant: Variant = field(default_factory=Variant)
+    clashes: Sequence[str] = ()
+    origin: tuple[Model, ModelOptions] | None = None
+    """The model as it was parsed, and the options that made this of it."""
 
     @staticmethod
     def open(source: object, options: ModelOptions) -> SizedModel:
-        shapes, outputs, state = options.shapes, options.outputs, options.state
-        if isinstance(outputs, str) or (outputs is not None and not outputs):
+        if isinstance(outputs := options.outputs, str) or (outputs is not None and not outputs):
             raise UsageError(f"outputs must be a list of at least one name, not {outputs!r}")
         source = (source, options.init_net) if options.init_net else source
-        wanted = outputs and [*outputs, *(state or ())]
-        model = open_model(source, shapes or (), options.dtypes, wanted)
-        state = state or {}
+        return SizedModel._of(parse_model(source), options)
+
+    @staticmethod
+    def _of(parsed: Model, options: ModelOptions) -> SizedModel:
+        model, outputs, state = described(parsed, options), options.outputs, options.state or {}
+        own = model.symbols if isinstance(model, ModuleModel) else []
         if isinstance(model, ModuleModel) and model.state:
             outputs, state = outputs or model.outputs, {**model.state, **state}
         check_state(state, model.inputs)
-        chosen, bounds = choose_shapes(model, shapes or {}, options.dims or {})
+        if options.batch is not None and has_fixed_batch(model.inputs):
+            model = BatchedModel(model, model.inputs)
+        if options.seed is not None:
+            model, state = SeededModel(model, options.seed), {**state, NEXT_COUNTER: COUNTER}
+        choice = choose_shapes(model, options, own)
         outputs = outputs and tuple(dict.fromkeys(outputs))
-        return SizedModel(model, chosen, outputs, state, bounds, tuple(bounds))
+        sized = SizedModel(
+            model, choice.shapes, outputs, state, choice.bounds, tuple(choice.bounds)
+        )
+        return replace(sized, clashes=choice.clashes, origin=(parsed, options))
+
+    def with_shapes(self, shapes: Mapping[str, Sequence[int]]) -> SizedModel:
+        """The model as it was opened, had these inputs been given these shapes too."""
+        if not shapes:
+            return self
+        assert self.origin
+        parsed, options = self.origin
+        given = replace(options, shapes={**(options.shapes or {}), **shapes})
+        return SizedModel._of(parsed, given).varied(self.variant)
 
     @property
     def symbols(self) -> list[Symbol]:
@@ -103,14 +127,31 @@ class SizedModel:
     @property
     def guessed(self) -> Mapping[str, int]:
         """A trial bound for each size that data decides and that has none."""
-        return self._conversion.guessed
+        return self._conversion.findings.guessed
+
+    @property
+    def repeats_draws(self) -> str | None:
+        """A warning, if it has random operators that will draw the same numbers on each run."""
+        nodes = self._conversion.findings.random_nodes if self.draft() else ()
+        if not nodes or COUNTER in self.state.values():
+            return None
+        return (
+            f"Node {nodes[0]!r} draws the same random numbers on every run. "
+            f"For new ones, add {spelled('seed', 0)}"
+        )
+
+    def degree(self, names: Collection[str]) -> float:
+        return self._conversion.degree(names)
+
+    def unbound_error(self) -> UnboundSizeError:
+        return self._conversion.unbound_error()
 
     @cached_property
     def function(self) -> Function:
-        function = self.guessing()
         if self.guessed:
-            raise UnboundSizeError(*self.guessed)
-        return function
+            self._verify_names()
+            raise self.unbound_error()
+        return self.guessing()
 
     def guessing(self) -> Function:
         """The function, with the bounds in `guessed`."""
@@ -122,7 +163,7 @@ class SizedModel:
         """That function before the variant changes it."""
         self._verify_names()
         function = with_state(self._conversion.function, self.state)
-        unwanted = set(self.state).difference(self.outputs or self.state)
+        unwanted = set(self.state).difference(self.outputs or self.state) | {NEXT_COUNTER}
         outputs = {name: y for name, y in function.outputs.items() if name not in unwanted}
         return function.replace(outputs=outputs)
 
@@ -178,14 +219,15 @@ class SizedModel:
     def unified(self) -> SizedModel:
         """This model with one symbol for sizes that its operators need to be equal.
 
-        Exporters often leave each input's batch unnamed, though all of them are the same.
+        Exporters often leave each input's batch unnamed, though all of them are the same. Sizes
+        that may broadcast count as equal too, unless the user has bounded each by its name.
         """
         if len(self.symbols) < 2:
             return self
         merged: dict[Symbol, Dim] = {symbol: symbol.dim for symbol in self.symbols}
-        for left, right in self._equalities():
+        for left, right in self._equalities(self._named_apart):
             a, b = (dims.as_symbol(dims.substitute(side, merged)) for side in (left, right))
-            if a and b and a != b and dims.as_symbol(left) and dims.as_symbol(right):
+            if a and b and a != b:
                 both = self._intersection(a, b).dim
                 merged = {s: both if dim in (a.dim, b.dim) else dim for s, dim in merged.items()}
         return self.bind({symbol: dim for symbol, dim in merged.items() if dim != symbol.dim})
@@ -207,7 +249,12 @@ class SizedModel:
     @cached_property
     def _conversion(self) -> Conversion:
         wanted = self.outputs and list(dict.fromkeys([*self.outputs, *self.state]))
-        conversion = convert(self.model, self._declared_types(), wanted, self.bounds)
+        try:
+            conversion = convert(self.model, self._declared_types(), wanted, self.bounds)
+        except ShapeError as error:
+            if self.clashes:
+                raise UsageError(f"{self.clashes[0]}, and then {error}") from error
+            raise
         check_names(self.state, conversion.function.outputs, "output")
         return conversion
 
@@ -230,12 +277,20 @@ class SizedModel:
             return str(error)
         return None
 
-    def _equalities(self) -> Iterator[tuple[Dim, Dim]]:
+    @property
+    def _named_apart(self) -> set[str]:
+        """The dimensions that the user bounded by name, or set apart from their namesakes."""
+        named = set(self.origin[1].dims or ()) if self.origin else set()
+        return {symbol.name for symbol in self.symbols} if self.clashes else named
+
+    def _equalities(self, apart: Container[str] = ()) -> Iterator[tuple[Dim, Dim]]:
         draft = self.draft()
         if draft is None:
             return
         conditions = (condition for node in draft.nodes for condition in node.conditions())
-        pairs = [(c.left, c.right) for c in conditions if c.relation == "=="]
+        broadcasts = self._conversion.findings.broadcasts
+        pairs = [x for x in broadcasts if not all(s.name in apart for s in dims.symbols_in(x))]
+        pairs += [(c.left, c.right) for c in conditions if c.relation == "=="]
         for before, after in updates_of(draft, self.state).items():
             pairs += zip(before.shape, after.shape, strict=False)
         own = set(self.symbols)

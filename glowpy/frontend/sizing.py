@@ -1,47 +1,77 @@
 """Joining the shapes that a model declares with the sizes that the user chooses."""
 
 import operator
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from glowpy.errors import UsageError
-from glowpy.frontend.module_model import ModuleModel
+from glowpy.frontend.batching import leading_input
 from glowpy.graph import Dim, Shape, Symbol
 from glowpy.graph.dims import UNBOUNDED, range_text
 from glowpy.loader import DeclaredInput, Model
-from glowpy.options import Size
+from glowpy.ops.axes import replaced
+from glowpy.options import ModelOptions, Size
+from glowpy.spelling import spelled
 from glowpy.support.text import unused_name
 
 _Axes: TypeAlias = tuple[int | str, ...]
 
 
-def choose_shapes(
-    model: Model, shapes: Mapping[str, Sequence[Size]], dims: Mapping[str, Size]
-) -> tuple[dict[str, Shape | None], dict[str, int]]:
-    """Each input's shape, or None if its rank is still unknown; and the other names' upper bounds.
+@dataclass(frozen=True)
+class Choice:
+    shapes: Mapping[str, Shape | None]
+    """A shape is None if its rank is still unknown."""
+    bounds: Mapping[str, int]
+    """For the names that no input has. They may be those of sizes that data decides."""
+    clashes: Sequence[str]
+    """Where inputs that share a dimension's name were given different sizes, in words."""
 
-    What the user leaves open becomes a symbol with no upper bound. A name that no input has may be
-    that of a size that data decides, which only converting the model can tell.
-    """
+
+def choose_shapes(model: Model, options: ModelOptions, own: Iterable[Symbol] = ()) -> Choice:
+    """What the user leaves open has the model's `own` range, or else no upper bound."""
+    shapes, dims = options.shapes or {}, options.dims or {}
     check_names(shapes, model.inputs, "input")
     given = {name: _as_shape(name, shape) for name, shape in shapes.items()}
     axes = _name_axes(model.inputs, given)
     names = [size for shape in axes.values() for size in shape if isinstance(size, str)]
 
     chosen = {name: _as_symbol(name, size, f"dimension {name!r}") for name, size in dims.items()}
-    for name, shape in given.items():
-        _choose_from_shape(name, axes[name], shape, chosen)
-
-    own = model.symbols if isinstance(model, ModuleModel) else []
+    clashes = [x for name in given for x in _choose_from_shape(name, axes, given[name], chosen)]
+    if options.batch is not None:
+        _choose_batch(model.inputs, axes, options.batch, chosen)
     symbols = {symbol.name: symbol for symbol in own} | chosen
 
     def dim(size: int | str) -> Dim:
         return size if isinstance(size, int) else symbols.get(size, Symbol(size)).dim
 
-    return (
+    return Choice(
         {name: tuple(map(dim, axes[name])) if name in axes else None for name in model.inputs},
         {name: chosen[name].high for name in dims if name not in names},
+        clashes,
     )
+
+
+def _choose_batch(
+    inputs: Mapping[str, DeclaredInput],
+    axes: Mapping[str, _Axes],
+    size: Size,
+    chosen: dict[str, Symbol],
+) -> None:
+    """It is the leading input's first axis, and any other first axis that has no name."""
+    leading = leading_input(inputs)
+    if leading not in axes:
+        raise UsageError(
+            f"{leading!r} has an unknown rank; give its batch with {spelled('shapes')}"
+        )
+    for name, shape in axes.items():
+        if shape and (name == leading or (inputs[name].shape or [None])[0] is None):
+            batch = _as_symbol(str(shape[0]), size, "the batch")
+            earlier = chosen.setdefault(batch.name, batch)
+            if not batch.low <= earlier.low <= earlier.high <= batch.high:
+                raise UsageError(
+                    f"the batch is given as {range_text(batch)}, and as {range_text(earlier)}"
+                )
 
 
 def _name_axes(
@@ -68,8 +98,10 @@ def _name_axes(
 
 
 def _choose_from_shape(
-    name: str, axes: _Axes, shape: Sequence[Size], chosen: dict[str, Symbol]
-) -> None:
+    name: str, all_axes: dict[str, _Axes], shape: Sequence[Size], chosen: dict[str, Symbol]
+) -> Iterator[str]:
+    """An axis whose name already has another size gets a new name, and a line on that."""
+    axes = all_axes[name]
     declared = f"input {name!r} has the shape [{', '.join(map(str, axes))}]"
     if len(shape) != len(axes):
         raise UsageError(f"{declared}, so it takes {len(axes)} sizes, not {len(shape)}")
@@ -81,7 +113,13 @@ def _choose_from_shape(
                     f"{declared}: the model fixes axis {axis}, which cannot be {range_text(symbol)}"
                 )
         elif chosen.setdefault(own, symbol) != symbol:
-            raise UsageError(
+            taken = {*chosen, *(size for shape in all_axes.values() for size in shape)}
+            apart = unused_name(f"{name}_{axis}", taken)
+            chosen[apart], all_axes[name] = (
+                replace(symbol, name=apart),
+                replaced(all_axes[name], axis, apart),
+            )
+            yield (
                 f"dimension {own!r} is given as {range_text(chosen[own])}, "
                 f"but as {range_text(symbol)} in the shape of input {name!r}"
             )

@@ -1,7 +1,7 @@
 """Opening a model with whichever loader knows its format."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,23 +15,17 @@ from glowpy.graph import DType, Module
 from glowpy.graph.types import ELEMENT_TYPES, TENSOR_TYPES
 from glowpy.loader import Model
 from glowpy.loader.files import refuse_stranger
+from glowpy.options import ModelOptions
 from glowpy.plugins import find_loaders
 
 
-def open_model(
-    source: object,
-    shaped: Collection[str] = (),
-    dtypes: Mapping[str, DTypeLike] | None = None,
-    outputs: Sequence[str] | None = None,
-) -> Model:
-    """Open a path, a pair of them, a `Module`, or a model in memory such as an `onnx.ModelProto`.
-
-    `shaped` names the inputs that the user gives a shape.
-    """
-    if not isinstance(dtypes, Mapping | None):
+def described(model: Model, options: ModelOptions) -> Model:
+    """The model, told which inputs have a shape or a type, and which tensors are wanted."""
+    if not isinstance(dtypes := options.dtypes, Mapping | None):
         raise UsageError(f"dtypes must be a dict of element types by input, not {dtypes!r}")
     chosen = {name: _element_type(name, dtype) for name, dtype in (dtypes or {}).items()}
-    model = _parse(source).described(shaped, chosen, outputs)
+    wanted = options.outputs and [*options.outputs, *(options.state or ())]
+    model = model.described(options.shapes or (), chosen, wanted)
     check_names(chosen, model.inputs, "input")
     for name, dtype in chosen.items():
         if (own := model.inputs[name].dtype) != dtype:
@@ -39,7 +33,8 @@ def open_model(
     return model
 
 
-def _parse(source: object) -> Model:
+def parse_model(source: object) -> Model:
+    """Open a path, a pair of them, a `Module`, or a model in memory."""
     if isinstance(source, Module):
         return ModuleModel(source)
     if isinstance(source, str | os.PathLike):

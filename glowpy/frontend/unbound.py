@@ -26,8 +26,9 @@ def bounded(model: SizedModel) -> tuple[Function, list[str]]:
     model, notes = with_defaults(model)
     if not model.is_bounded:
         model.verified()  # So that nobody chooses sizes for a model that would fail anyway.
-        raise UsageError(missing_sizes(model))
-    return model.function, notes
+        more = f"\nAlso, {model.unbound_error()}" if model.draft() and model.guessed else ""
+        raise UsageError(missing_sizes(model) + more)
+    return model.function, notes + list(filter(None, [model.repeats_draws]))
 
 
 def missing_sizes(model: SizedModel) -> str:

@@ -5,14 +5,26 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from glowpy.errors import UnboundSizeError, UsageError
 from glowpy.graph.dims import Dim, Symbol
 from glowpy.graph.function import Function
 from glowpy.graph.types import TensorType
 from glowpy.graph.value import Constant, Placeholder, Value
+from glowpy.support import limits
 from glowpy.support.text import unused_name
+
+
+@dataclass
+class Findings:
+    """What building a function has shown, in all its bodies, that its nodes do not."""
+
+    guessed: dict[str, int] = field(default_factory=dict)
+    """The bounds that neither the user nor an operator gave."""
+    broadcasts: list[tuple[Dim, Dim]] = field(default_factory=list)
+    """Sizes that must be equal, unless one of them is one."""
+    random_nodes: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -24,6 +36,11 @@ class Scope:
     names: set[str] = field(default_factory=set)
     """The names in use, in this function and in every body that it holds."""
     measures: dict[Symbol, Value] = field(default_factory=dict)
+    guess: int | None = None
+    """The bound of a size that has none. Without it, such a size is an error."""
+    random_counter: Value | None = None
+    """An integer that differs from run to run, if random operators are to draw anew."""
+    findings: Findings = field(default_factory=Findings)
 
 
 _scope: ContextVar[Scope | None] = ContextVar("scope", default=None)
@@ -33,7 +50,7 @@ _scope: ContextVar[Scope | None] = ContextVar("scope", default=None)
 def measuring(bounds: Mapping[str, int] | None = None) -> Iterator[Scope]:
     """Collect the measures of one function. With no bounds, it is a body of the enclosing one."""
     outer = _scope.get()
-    scope = Scope(outer.bounds, outer.names) if outer and bounds is None else Scope(bounds or {})
+    scope = replace(outer, measures={}) if outer and bounds is None else Scope(bounds or {})
     token = _scope.set(scope)
     try:
         yield scope
@@ -48,12 +65,27 @@ def current_scope() -> Scope:
     return scope
 
 
+def findings() -> Findings:
+    """Outside `measuring`, nobody is listening."""
+    return (_scope.get() or Scope({})).findings
+
+
+def random_counter() -> Value | None:
+    return (_scope.get() or Scope({})).random_counter
+
+
 def size_bound(name: str, inferred: int | None = None) -> int:
     """The tighter of the user's bound for a size and the one that its operator implies."""
-    known = [bound for bound in (current_scope().bounds.get(name), inferred) if bound is not None]
-    if not known:
+    scope = current_scope()
+    guessed = scope.findings.guessed
+    given = scope.bounds.get(name, guessed.get(name))
+    if known := [bound for bound in (given, inferred) if bound is not None]:
+        return min(known)
+    if scope.guess is None:
         raise UnboundSizeError(name)
-    return min(known)
+    guessed[name] = scope.guess
+    limits.UNBOUND_SIZES.check(len(guessed), "the model")
+    return scope.guess
 
 
 def measure(count: Value, name: str, high: int | None = None, low: int = 0) -> Dim:

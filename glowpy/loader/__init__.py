@@ -34,14 +34,13 @@ class Model(ABC):
 
     name: str
     inputs: Mapping[str, DeclaredInput]
+    defaults: Collection[str] = ()
+    """Inputs that have a value of their own. Each joins `inputs` if the user gives it a shape."""
 
     def described(
         self, shaped: Collection[str], dtypes: Mapping[str, DType], outputs: Sequence[str] | None
     ) -> Self:
-        """This model, told which inputs the user gives a shape or a type, and what is wanted.
-
-        Only a format that does not declare its inputs has anything to learn from that.
-        """
+        """This model, told which inputs the user gives a shape or a type, and what is wanted."""
         return self
 
     def outline(self, outputs: Sequence[str] | None = None) -> Outline:

@@ -9,7 +9,8 @@ import re
 from collections import ChainMap
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from glowpy.graph.tracing import current_scope, measure
 from glowpy.graph.types import INT64, INTEGERS
 from glowpy.loader.folding import Folder, inputs_behind
 from glowpy.loader.symbolic import NoExpressionError, evaluate_symbolically
+from glowpy.ops.arrays.shaping import expect
 from glowpy.ops.dynamic.flexible_control import ENDLESS
 from glowpy.ops.dynamic.intervals import interval
 from glowpy.ops.elementwise import Cast, Map, Where
@@ -30,6 +32,9 @@ from glowpy.ops.views import ViewOp
 from glowpy.support import limits
 
 _MOST_ELEMENTS = 64
+_MOST_ASSUMED = 8
+# A few such sizes can be added in 32 bits.
+_LEAST = -(2**28)
 
 _Result = TypeVar("_Result")
 
@@ -72,21 +77,38 @@ class Measurer:
 
     def known(self, value: Value, role: str) -> list[Dim | Value]:
         """Each element as a dimension if it needs no new measure, or else as an int64 scalar."""
+        value = _of_fixed_length(value)
         sizes, roots = self._express(value, role)
+        found = ((symbol, self._memory.get(root, -1)) for symbol, root in roots.items())
+        measured = {symbol: size for symbol, size in found if dims.lower_bound(size) >= 0}
         return [
-            _element(value, position) if roots.keys() & dims.symbols_in([size]) else size
+            _element(value, position)
+            if (roots.keys() - measured.keys()) & set(dims.symbols_in([size]))
+            else dims.substitute(size, measured)
             for position, size in enumerate(sizes)
         ]
 
-    def sizes(self, value: Value, role: str, most: int | None = None) -> list[Dim]:
+    def sizes(
+        self, value: Value, role: str, most: int | None = None, is_signed: bool = False
+    ) -> list[Dim]:
         """Each element as a dimension. None of them may be above `most`."""
-        sizes, roots = self._express(value, role)
-        measured = {
-            symbol: self._measure(*roots[symbol], most if symbol.dim in sizes else None)
-            for symbol in dims.symbols_in(sizes)
-            if symbol in roots
-        }
+        sizes, roots = self._express(_of_fixed_length(value), role)
+        natural = {symbol: replace(symbol, low=0).dim for symbol in roots}
+        plain = [dims.substitute(size, natural) for size in sizes]
+        measured = {}
+        for symbol in filter(roots.__contains__, dims.symbols_in(sizes)):
+            # A size that rises as its root falls would have no upper bound.
+            may_fall = is_signed and all(_rises_with(symbol, size) for size in sizes)
+            high, low = most if natural[symbol] in plain else None, symbol.low * may_fall
+            measured[symbol] = self._measure(*roots[symbol], high, low)
         return [dims.substitute(size, measured) for size in sizes]
+
+    def distance(self, start: Value, stop: Value) -> int | None:
+        """`stop - start`, if that is sure to be one number."""
+        if inputs_behind(start) != inputs_behind(stop):
+            return None
+        (first, last), _ = self._express(ops.stack([start, stop]), "distance")
+        return gap if isinstance(gap := last - first, int) else None
 
     def prefer_binding(self, value: Value, role: str) -> None:
         """Raise `VariesWithInputError` if binding some inputs would make `value` known."""
@@ -94,24 +116,30 @@ class Measurer:
         if names and all(name in self._bindable for name in names):
             self._folder.fold(value, role)
 
-    def _measure(self, root: Value, position: int, most: int | None) -> Dim:
+    def _measure(self, root: Value, position: int, most: int | None, least: int) -> Dim:
         name = size_name(root.node.origin if root.node else root.name)
+        name += f"_at{position}" * (root.size != 1)
+        if (size := self._memory.get((root, position))) is not None:
+            if dims.lower_bound(size) < least:  # The same symbol serves, after one more check.
+                measure(_element(root, position), name, dims.upper_bound(size), least)
+                self._memory[root, position] = size = dims.maximum(size, least)
+            return cast(Dim, size)
         low, high = interval(root)
         bounds = [
             math.ceil(bound) for bound in (high, most) if bound is not None and bound < ENDLESS
         ]
         self._memory[root, position] = size = measure(
             _element(root, position),
-            name if root.size == 1 else f"{name}_at{position}",
+            name,
             min(bounds, default=None),
-            math.floor(low) if 0 < low < ENDLESS else 0,
+            math.floor(low) if least < low < ENDLESS else least,
         )
         return size
 
     def _express(
         self, value: Value, role: str
     ) -> tuple[list[Dim], dict[Symbol, tuple[Value, int]]]:
-        """The elements, with a stand-in symbol for whatever is yet to be measured."""
+        """The elements, with a stand-in symbol for each element of a root."""
         limits.LIST.check(dims.lower_bound(value.size), f"its {role}")
         if (array := self._folder.peek(value)) is not None:
             return array.ravel().tolist(), {}
@@ -122,10 +150,9 @@ class Measurer:
         arrays: dict[Value, Array] = {}
 
         def stand_in(root: Value, position: int) -> Dim:
-            symbol = Symbol(f"?{len(roots)}", 0, ENDLESS)
+            symbol = Symbol(f"?{len(roots)}", _LEAST * (interval(root)[0] < 0), ENDLESS)
             roots[symbol] = root, position
-            size: Dim = self._memory.get((root, position), symbol.dim)
-            return size
+            return symbol.dim
 
         def elements(x: Value) -> Array:
             if x not in arrays:
@@ -176,6 +203,16 @@ class _Opaque:
             case Where():  # exporters replace each -1 in a shape this way
                 return node.operands[0].op == ops.equal and node.operands[0] not in self
         return False
+
+
+def _of_fixed_length(value: Value) -> Value:
+    """A slice such as [j:j+1] is short only out of range, where it would be no valid argument."""
+    longest = tuple(map(dims.upper_bound, value.shape))
+    return expect(value, longest) if value.node and math.prod(longest) <= _MOST_ASSUMED else value
+
+
+def _rises_with(symbol: Symbol, size: Dim) -> bool:
+    return dims.at_most(*(dims.substitute(size, {symbol: at}) for at in (symbol.low, 0)))
 
 
 def _element(value: Value, position: int) -> Value:

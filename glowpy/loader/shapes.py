@@ -39,14 +39,24 @@ def reshape_by(
     require(all(dims.upper_bound(size) >= -1 for size in known), f"{shape} is not a shape")
     if zero_copies:
         require(0 not in shape[x.rank :], f"the shape {shape} copies an axis that {x.type} lacks")
-        shape[: x.rank] = map(_unless_zero, shape, x.shape)
+        shape[: x.rank] = (
+            _unless_zero(n, own, x, shape) for n, own in zip(sizes, x.shape, strict=False)
+        )
     return x.reshape(shape) if len(known) == len(shape) else reshape_to(x, shape, name)
 
 
-def _unless_zero(size: Dim | Value, otherwise: Dim) -> Dim | Value:
+def _unless_zero(size: Dim | Value, own: Dim, x: Value, shape: list[Dim | Value]) -> Dim | Value:
     if isinstance(size, Value):
-        return ops.where(ops.equal(size, 0), otherwise, size)
-    return otherwise if size == 0 else size
+        return ops.where(ops.equal(size, 0), own, size)
+    if size == 0:
+        return own
+    if dims.lower_bound(size) != 0 or size == own:
+        return size
+    # If `x` is then empty and nothing can be, a copied size is an error: keep the simple shape.
+    if -1 not in shape and dims.exact_quotient(x.size, size) is not None:
+        return size
+    copied = own * (1 - dims.minimum(size, 1))
+    return size if dims.upper_bound(copied) == 0 else dims.maximum(size, copied)
 
 
 def split_by_sizes(x: Value, axis: int, sizes: list[Dim]) -> list[Value]:

@@ -37,7 +37,8 @@ class Ratio:
     """The float nearest to `numerator / denominator`, as when a size is scaled for a Resize."""
 
     numerator: Dim
-    denominator: int = 1
+    denominator: Dim = 1
+    """It is positive."""
 
     @staticmethod
     def of(number: Ratio | float, dtype: DType) -> Ratio:
@@ -45,7 +46,8 @@ class Ratio:
         if not isinstance(number, Ratio):
             _insist(math.isfinite(number))
             return Ratio(*float(number).as_integer_ratio())
-        _insist(number.denominator.bit_count() == 1 and number.fits(dtype))
+        is_binary = isinstance(number.denominator, int) and number.denominator.bit_count() == 1
+        _insist(is_binary and number.fits(dtype))
         return number
 
     def fits(self, dtype: DType) -> bool:
@@ -178,16 +180,19 @@ def _on_floats(function: str, dtype: DType, *operands: Ratio | float) -> Any:
     if function == "multiply":
         return _ratio(a.numerator * b.numerator, a.denominator * b.denominator)
     if function == "divide":
-        _insist(isinstance(right, int) and right > 0)
-        return _ratio(left, dims.fixed(right))
+        _insist(dims.lower_bound(right) > 0)
+        return _ratio(left, right)
     if function in ("less", "less_equal", "equal"):
         return _ON_INTEGERS[function](left, right)
     _insist(function in ("add", "subtract", "maximum", "minimum"))
     return _ratio(_ON_INTEGERS[function](left, right), a.denominator * b.denominator)
 
 
-def _ratio(numerator: Dim, denominator: int) -> Ratio | float:
-    return numerator / denominator if isinstance(numerator, int) else Ratio(numerator, denominator)
+def _ratio(numerator: Dim, denominator: Dim) -> Ratio | float:
+    if isinstance(numerator, int) and isinstance(denominator, int):
+        return numerator / denominator
+    quotient = dims.exact_quotient(numerator, denominator)
+    return float(quotient) if isinstance(quotient, int) else Ratio(numerator, denominator)
 
 
 def _cast(x: Any, source: DType, target: DType) -> Any:

@@ -2,26 +2,64 @@
 
 BatchNorm lowers to a constant scale and shift per channel, so folding those into the weights and
 the bias folds it however the model spelled it. An integer product's scales take the place of the
-weights. This changes the rounding.
+weights. This changes the rounding, and so is done only where that stays a matter of last bits.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from glowpy import ops
-from glowpy.graph import Constant, Dim, Value, dims
-from glowpy.graph.types import FLOAT32, FLOAT64, INT32
+from glowpy.graph import Constant, ControlFlow, Dim, Function, Node, Value, dims
+from glowpy.graph.types import FLOAT32, FLOAT64, FLOATS, INT32
 from glowpy.ops.axes import replaced
-from glowpy.ops.elementwise import Map
+from glowpy.ops.elementwise import Cast, Map
+from glowpy.ops.indexing import ArgSort
 from glowpy.ops.joining import Concat
 from glowpy.ops.layers.quantization import Conversion, Dequantize
 from glowpy.ops.linalg import MatMul
 from glowpy.ops.reductions import identity_of
 from glowpy.ops.windows import Convolution, WindowReduce
 from glowpy.passes.constants import compact, compact_array, uniform_value
-from glowpy.passes.rewrite import Shared, rule
+from glowpy.passes.rewrite import Rule, Shared, rewrite, rule
 from glowpy.support import mapped
+
+# A larger factor could make terms overflow whose sum does not.
+_LARGEST_FACTOR = 2**10
+# A larger bias could cancel against the product, and leave little but their rounding errors.
+_LARGEST_BIAS = 2**6
+
+_STEPS = (ops.floor, ops.ceil, ops.rint, ops.fmod)
+
+
+def absorb(function: Function, simplify: Sequence[Rule]) -> Function:
+    return rewrite(function, (*simplify, *RULES), whole=_before_steps(function))
+
+
+def _before_steps(function: Function) -> set[Value]:
+    """The values whose last bit could tip a step or a comparison, with no product between."""
+    found: set[Value] = set()
+    for node in reversed(function.nodes):
+        passes_on = not isinstance(node.op, MatMul | Convolution) and not found.isdisjoint(
+            node.results
+        )
+        if passes_on or _is_step(node):
+            found.update(x for x in node.operands if x.dtype in FLOATS)
+    return found
+
+
+def _is_step(node: Node) -> bool:
+    if isinstance(node.op, Map):
+        is_nan_test = node.op == ops.equal and node.operands[0] is node.operands[1]
+        return node.op in _STEPS or (node.op.is_test and not is_nan_test)
+    if isinstance(node.op, Cast):
+        return node.result.dtype not in FLOATS
+    return isinstance(node.op, ArgSort | ControlFlow)
+
+
+def _largest(x: Value) -> float:
+    return float(np.abs(np.asarray(compact_array(x))).max(initial=0))
 
 
 def _is_per_channel(x: Value) -> bool:
@@ -60,10 +98,16 @@ def scale_weights(op: Map, x: Value, scale: Value, *, shared: Shared) -> Value |
     if not isinstance(source := compact(weights), Constant):
         return None
     factors = np.asarray(compact_array(scale))
-    scaled = mapped.empty(np.broadcast_shapes(source.array.shape, factors.shape), x.dtype)
     with np.errstate(all="ignore"):
-        (np.multiply if op == ops.multiply else np.divide)(source.array, factors, out=scaled)
-    if not np.isfinite([scaled.min(initial=0), scaled.max(initial=0)]).all():
+        gains = np.abs(factors if op == ops.multiply else 1 / factors)
+    shifts = 0 if bias is None else np.abs(np.asarray(compact_array(bias))) * np.maximum(gains, 1)
+    if gains.max(initial=0) > _LARGEST_FACTOR or np.max(shifts, initial=0) > _LARGEST_BIAS:
+        return None
+    scaled = mapped.empty(np.broadcast_shapes(source.array.shape, factors.shape), x.dtype)
+    try:
+        with np.errstate(all="raise"):
+            (np.multiply if op == ops.multiply else np.divide)(source.array, factors, out=scaled)
+    except FloatingPointError:
         return None
     assert product.node
     new_weights = ops.broadcast_to(Constant(scaled, source.name), weights.shape)
@@ -80,7 +124,7 @@ def merge_biases(op: Map, x: Value, shift: Value, *, shared: Shared) -> Value | 
     product, bias = match
     if bias is None:
         return product + -shift if op == ops.subtract else None
-    return product + op(bias, shift)
+    return product + op(bias, shift) if max(map(_largest, (bias, shift))) <= _LARGEST_BIAS else None
 
 
 @rule(Convolution, WindowReduce)

@@ -15,7 +15,7 @@ from glowpy.graph import Constant, Function, Node, Op, Value, origin
 Replacement: TypeAlias = Value | Sequence[Value] | None
 
 Shared: TypeAlias = Container[Value]
-"""The values known to have several readers. It decides what pays, never what is valid."""
+"""The values known to have several readers, which a rule had better not compute another way."""
 
 # Constants up to this size are merged by their contents, and larger ones by identity.
 _SMALL_CONSTANT_BYTES = 256
@@ -38,13 +38,16 @@ def rule(*patterns: Op | type[Op]) -> Callable[[Callable[..., Replacement]], Rul
     )
 
 
-def rewrite(function: Function, rules: Iterable[Rule]) -> Function:
-    """Apply `rules` until none fires. An earlier rule wins over a later one."""
+def rewrite(function: Function, rules: Iterable[Rule], whole: Shared = ()) -> Function:
+    """Apply `rules` until none fires. An earlier rule wins over a later one.
+
+    The values in `whole` count as shared, so that no reader takes them apart.
+    """
     rewriter = _Rewriter(list(rules))
     for node in function.nodes:
         rewriter.visit(node)
         for result in node.results:
-            if len(function.users[result]) > 1:
+            if len(function.users[result]) > 1 or result in whole:
                 rewriter.shared.add(rewriter.final[result])
     return function.with_roots({root: rewriter.final_value(root) for root in function.roots})
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
 
@@ -77,6 +77,9 @@ class Shared:
 class Runnable(Executable):
     """What our executables have in common: all but `execute`."""
 
+    fallback: Callable[[Mapping[str, ArrayLike]], Runnable | None] | None = None
+    """For inputs that `execute` refuses, another compilation that takes them, if there is one."""
+
     def __init__(self, states: Collection[str], shared: Shared | None = None) -> None:
         self.states, self._state_names = states, set(states)
         self._shared = shared or Shared()
@@ -107,7 +110,7 @@ class Runnable(Executable):
         except IndexError:
             memory = Memory()
         try:
-            return self.execute(memory, inputs)
+            return self._execute_or_fall_back(memory, inputs)
         finally:
             idle.append(memory)
 
@@ -115,7 +118,17 @@ class Runnable(Executable):
         with memory.lock:
             if self.states and isinstance(inputs, Mapping):  # `execute` refuses anything else.
                 inputs = self.with_state(inputs, memory.state)
+            return self._execute_or_fall_back(memory, inputs)
+
+    def _execute_or_fall_back(
+        self, memory: Memory, inputs: Mapping[str, ArrayLike]
+    ) -> dict[str, Array]:
+        try:
             return self.execute(memory, inputs)
+        except UsageError:
+            if not (other := self.fallback and self.fallback(inputs)):
+                raise
+        return other._execute_or_fall_back(memory, inputs)
 
     def with_state(
         self, inputs: Mapping[str, ArrayLike], kept: Mapping[str, Array]

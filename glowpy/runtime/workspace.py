@@ -107,6 +107,9 @@ class Workspace:
     def _view(self, tensor: Tensor, sizes: Sizes) -> Array:
         # A negative size comes from dimensions that the code is about to refuse.
         shape = [max(size, 0) for size in dims.fixed_shape(tensor.type.shape, sizes)]
+        if tensor.absent_axes:
+            absent = dims.fixed(sizes[tensor.absent_axes])
+            shape = [size for axis, size in enumerate(shape) if not absent >> axis & 1]
         return np.ndarray(shape, tensor.type.dtype, self.mutable, tensor.offset)
 
 

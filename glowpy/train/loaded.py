@@ -1,13 +1,15 @@
 """A loaded model as a layer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from glowpy import ops
 from glowpy.errors import UsageError
+from glowpy.frontend.batching import BatchedModel, has_fixed_batch
 from glowpy.frontend.module_model import ModuleModel
 from glowpy.graph import Module, Placeholder, Value
 from glowpy.graph.types import FLOATS
+from glowpy.loader import Model
 from glowpy.train.differentiation import constants_by_name, with_weights
 from glowpy.train.layer import Layer
 from glowpy.train.variables import Variable
@@ -43,10 +45,20 @@ class Loaded(Layer):
     def variables(self) -> dict[str, Variable]:
         return dict(self._weights)
 
+    def _model_for(self, inputs: Mapping[str, Value]) -> Model:
+        """A batch that was exported as fixed is freed, if the samples come in another."""
+        declared = {name: self._model.inputs[name] for name in self.inputs}
+        is_alike = (x.shape[:1] == (declared[name].shape or ())[:1] for name, x in inputs.items())
+        if all(is_alike) or any(
+            x.rank != len(declared[name].shape or ()) for name, x in inputs.items()
+        ):
+            return self._model
+        return BatchedModel(self._model, declared) if has_fixed_batch(declared) else self._model
+
     def forward(self, *in_order: Value, **by_name: Value) -> Value | dict[str, Value]:
         """The model's one output, or else all of them by name."""
         inputs = dict(zip(self.inputs, in_order, strict=False)) | by_name
         if inputs.keys() != set(self.inputs) or len(in_order) > len(inputs):
             raise UsageError(f"the model takes {', '.join(map(repr, self.inputs))}")
-        outputs = self._model.convert(inputs | self._weights)
+        outputs = self._model_for(inputs).convert(inputs | self._weights)
         return next(iter(outputs.values())) if len(outputs) == 1 else outputs

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 import onnx
@@ -14,31 +14,17 @@ from glowpy.graph import Array, Constant, Dim, DType, Value, require
 from glowpy.graph.types import INTEGERS
 from glowpy.loader.dynamic_sizes import Measurer, size_name
 from glowpy.loader.folding import Folder
+from glowpy.loaders.onnx.forks import ForkError, Question
+from glowpy.loaders.onnx.items import Item
 from glowpy.loaders.onnx.tensors import element_type
 from glowpy.support import limits
 
 
-@dataclass(frozen=True)
-class TensorList:
-    """An ONNX sequence. Its length is known while loading, so it never reaches the graph."""
-
-    tensors: tuple[Value, ...]
-
-    def __post_init__(self) -> None:
-        limits.LIST.check(len(self.tensors))
-
-
-@dataclass(frozen=True)
-class Nothing:
-    """An ONNX optional that is empty. One that is not is simply its element."""
-
-
-Item: TypeAlias = Value | TensorList | Nothing
-"""What a name in an ONNX graph stands for."""
-
-
-class StructureVariesError(UnsupportedError):
-    """A sequence or an optional whose structure is not known. Unrolling a loop may settle it."""
+class Inline(Protocol):
+    def __call__(
+        self, graph: onnx.GraphProto, operands: Sequence[Item], /, iteration: Dim | None = None
+    ) -> list[Item]:
+        """Convert a subgraph on the given inputs, perhaps as one iteration of a loop."""
 
 
 @dataclass(frozen=True)
@@ -55,10 +41,15 @@ class Call:
     attributes: Mapping[str, Any]
     """As Python values, with this opset's defaults filled in."""
     outputs: Sequence[str]
+    needed: Container[str]
+    """The names that something reads."""
     folder: Folder
     measurer: Measurer
-    inline: Callable[[onnx.GraphProto, Sequence[Item]], list[Item]]
-    """Converts a subgraph on the given inputs."""
+    inline: Inline
+    answers: Mapping[Question, bool]
+    """The case that is being converted, where a rank varies."""
+    iterations: Sequence[Dim]
+    """The indices of the loops around the node."""
 
     def __getitem__(self, attribute: str) -> Any:
         if attribute not in self.attributes:
@@ -89,7 +80,32 @@ class Call:
         return element_type(self[attribute])
 
     def wants(self, output: int) -> bool:
-        return output < len(self.outputs) and bool(self.outputs[output])
+        return output < len(self.outputs) and self.outputs[output] in self.needed
+
+    def refuse(self, *inputs: str, **defaults: object) -> None:
+        """These inputs are unsupported, and so is any other value of these attributes."""
+        changed = [name for name, value in defaults.items() if self[name] != value]
+        for name in [name for name in inputs if name in self] + changed:
+            raise UnsupportedError(f"its {name} is unsupported")
+
+    def optional(self, argument: str) -> Value | None:
+        return self.tensor(argument) if argument in self else None
+
+    def truth(self, test: Value) -> bool | Dim | Value:
+        """A bool if it is known; 0 or 1 as a dimension if sizes decide it; or else the test."""
+        known = self.folder.peek(test.reshape(()))
+        if known is not None and known.dtype != object:
+            return bool(known)
+        truth: Dim | Value = test if known is None else known.item()
+        return self.answers.get(Question(truth), truth)
+
+    def decide(self, test: Value, is_optional: bool = False) -> bool:
+        """The answer to a test that decides a rank. The node may be converted once for each."""
+        if isinstance(truth := self.truth(test), bool):
+            return truth
+        if (question := Question(truth, is_optional)) not in self.answers:
+            raise ForkError(question)
+        return self.answers[question]
 
     def tensor(self, argument: str, dtype: DType | None = None) -> Value:
         """An argument that may vary at run time. `dtype` is for when it is an attribute."""
@@ -121,18 +137,18 @@ class Call:
         limits.LIST.check(array.size, f"its {argument}")
         return list(map(int, array.flat))
 
-    def dims(self, argument: str, most: int | None = None) -> list[Dim]:
+    def dims(self, argument: str, most: int | None = None, is_signed: bool = False) -> list[Dim]:
         """An argument that holds sizes. Those that data decides are measured, up to `most`."""
         self._require_integers(argument)
-        return self.measurer.sizes(self.tensor(argument), argument, most)
+        return self.measurer.sizes(self.tensor(argument), argument, most, is_signed)
 
     def dims_or_scalars(self, argument: str) -> list[Dim | Value]:
         """For an argument that may be negative: what data decides is left as int64 scalars."""
         self._require_integers(argument)
         return self.measurer.known(self.tensor(argument), argument)
 
-    def dim(self, argument: str, most: int | None = None) -> Dim:
-        found = self.dims(argument, most)
+    def dim(self, argument: str, most: int | None = None, is_signed: bool = False) -> Dim:
+        found = self.dims(argument, most, is_signed)
         require(len(found) == 1, f"its {argument} must be one number, not {len(found)}")
         return found[0]
 

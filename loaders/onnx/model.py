@@ -1,25 +1,29 @@
 """A parsed ONNX model."""
 
+import copy
 import re
 from collections import ChainMap
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from pathlib import Path
+from typing import Self
 
 import onnx
 
 from glowpy.errors import ModelError, UnsupportedError, UsageError
-from glowpy.graph import Value
+from glowpy.graph import DType, Value
 from glowpy.loader import DeclaredInput, Model, Outline
 from glowpy.loader.checks import check_tensor_names
-from glowpy.loader.dynamic_sizes import reserve_size_names
-from glowpy.loaders.onnx.call import TensorList
+from glowpy.loader.dynamic_sizes import reserve_size_names, size_name
 from glowpy.loaders.onnx.conversion import Conversion, Scope
+from glowpy.loaders.onnx.items import TensorSequence, as_list
 from glowpy.loaders.onnx.structure import Body, opset_versions, require_text
 from glowpy.loaders.onnx.tensors import TensorReader, element_type
 
 
 class OnnxModel(Model):
-    """An initialiser that is also an input is a constant, unless `convert` is given it."""
+    """An initialiser that is also an input is a constant, unless it is given a shape."""
+
+    defaults: frozenset[str]
 
     def __init__(
         self, proto: onnx.ModelProto, path: Path | None = None, bindable: Container[str] = ()
@@ -32,11 +36,20 @@ class OnnxModel(Model):
         self._body = Body.of(proto.graph)
         self.name = path.stem if path else proto.graph.name or "model"
         require_text(self.name)
-        self.inputs = {
-            declared.name: _declared_input(declared)
-            for declared in proto.graph.input
-            if declared.name not in self._body.initializers
-        }
+        self.defaults = frozenset(self._body.inputs).difference(self._body.parameters)
+        self.inputs = self._declared_inputs()
+
+    def described(
+        self, shaped: Collection[str], dtypes: Mapping[str, DType], outputs: Sequence[str] | None
+    ) -> Self:
+        described = copy.copy(self)
+        described.defaults = self.defaults.difference(shaped)
+        described.inputs = described._declared_inputs()
+        return described
+
+    def _declared_inputs(self) -> dict[str, DeclaredInput]:
+        given = (x for x in self._proto.graph.input if x.name not in self.defaults)
+        return {declared.name: _declared_input(declared) for declared in given}
 
     def outline(self, outputs: Sequence[str] | None = None) -> Outline:
         self._check_names({}, outputs or ())
@@ -55,8 +68,11 @@ class OnnxModel(Model):
         items = conversion.convert(self._body, scope, wanted)
         values = {}
         for name, item in zip(wanted, items, strict=True):
-            if isinstance(item, TensorList):
-                values.update({f"{name}[{i}]": tensor for i, tensor in enumerate(item.tensors)})
+            if isinstance(item, TensorSequence):
+                tensors = as_list(
+                    item, size_name(name), f"the output {name!r}, a sequence,"
+                ).tensors
+                values.update({f"{name}[{i}]": tensor for i, tensor in enumerate(tensors)})
             elif isinstance(item, Value):
                 values[name] = item
         return values

@@ -13,8 +13,8 @@ from onnx.shape_inference import InferenceError
 
 from glowpy.errors import ModelError
 from glowpy.graph import Value
-from glowpy.loaders.onnx.call import Item, TensorList
-from glowpy.loaders.onnx.contributed import contributed_schema
+from glowpy.loaders.onnx.converters.onnx_runtime.declaring import contributed_schema
+from glowpy.loaders.onnx.items import Item, TensorSequence
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Parameter:
             return self.is_optional
         if isinstance(item, Value):
             return self.takes_tensor
-        return self.takes_sequence if isinstance(item, TensorList) else self.takes_optional
+        return self.takes_sequence if isinstance(item, TensorSequence) else self.takes_optional
 
 
 class Schema:
@@ -114,11 +114,10 @@ class Schema:
 @cache
 def find_schema(domain: str, operator: str, opset: int) -> Schema | None:
     try:
-        found = contributed_schema(domain, operator) if opset > 0 else None
-        found = found or defs.get_schema(operator, opset, domain)
+        return Schema(defs.get_schema(operator, opset, domain), opset)
     except (defs.SchemaError, TypeError):  # The second is for an opset that no C int holds.
-        return None
-    return Schema(found, opset)
+        found = contributed_schema(domain, operator) if opset > 0 else None
+        return None if found is None else Schema(found, opset)
 
 
 def _type_proto(item: Item | None) -> onnx.TypeProto:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import onnx
@@ -85,6 +85,18 @@ class Body:
                     raise ModelError(f"node {step.name!r} defines {name!r}, which already exists")
                 body.producers[name] = step
         return body
+
+    @property
+    def parameters(self) -> list[str]:
+        """The inputs that a caller must give. IR version 3 lists the initialisers too."""
+        return [name for name in self.inputs if name not in self.initializers]
+
+    def operators(self) -> Iterator[str]:
+        """Those of its subgraphs too."""
+        for step in self.producers.values():
+            yield step.operator
+            for subgraph in step.subgraphs:
+                yield from subgraph.operators()
 
     def names(self) -> set[str]:
         return {*self.inputs, *self.initializers, *self.producers}

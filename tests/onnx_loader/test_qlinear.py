@@ -7,7 +7,7 @@ from onnx import helper, numpy_helper
 from onnxruntime import quantization
 
 from glowpy.errors import ModelError
-from glowpy.loaders.onnx.contributed import DOMAIN
+from glowpy.loaders.onnx.converters.onnx_runtime.declaring import DOMAIN
 from tests.onnx_loader.models import compiled, convert, expected_of, floats, node_model, parse
 from tests.passes.test_integers import product_types
 

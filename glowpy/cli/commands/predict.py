@@ -20,6 +20,7 @@ from glowpy.compiler.specialising import Specialising
 from glowpy.data import ImageOptions, Samples
 from glowpy.errors import GlowError, RunError, Status, UsageError
 from glowpy.frontend.sizing import check_names
+from glowpy.frontend.wrapping import NEXT_COUNTER
 from glowpy.graph import TensorType, dims
 from glowpy.jobs.datasets import Dataset, has_classes
 from glowpy.jobs.job import Job, read_job
@@ -159,13 +160,14 @@ def _open(flags: ModelFlags) -> _Model:
         outputs = [signature.output_types[name] for name in wanted or signature.outputs]
         return _Model(signature.input_types, outputs, bundle.build.backend, predictor)
     model = open_model(flags)
-    if model.state:
+    if model.state.keys() - {NEXT_COUNTER}:
         raise UsageError(stateful)
     unified = model.unified()
     draft = unified.draft()
     outputs = [output.type for output in draft.outputs.values()] if draft else []
     predictor = Predictor(Specialising(model, compiler_for(flags, model)))
-    return _Model(unified.types, outputs, flags.backend_name, predictor)
+    types = {name: type for name, type in unified.types.items() if name not in model.state.values()}
+    return _Model(types, outputs, flags.backend_name, predictor)
 
 
 def _batch_size(model: _Model, wanted: int | None) -> int:
@@ -173,7 +175,10 @@ def _batch_size(model: _Model, wanted: int | None) -> int:
     low, high = max(1, *map(dims.lower_bound, firsts)), min(map(dims.upper_bound, firsts))
     if wanted and not low <= wanted <= high:
         sizes = low if low == high else f"{low} to {high}"
-        raise UsageError(f"--batch-size cannot be {wanted}, as the model takes batches of {sizes}")
+        remedy = f"; free that with --batch {wanted}" * (low == high)
+        raise UsageError(
+            f"--batch-size cannot be {wanted}, as the model takes batches of {sizes}{remedy}"
+        )
     # An output whose first axis is not the batch cannot be split among the samples.
     if low == 1 and any(not y.shape or y.shape[0] not in firsts for y in model.outputs):
         return 1

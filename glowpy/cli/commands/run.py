@@ -21,14 +21,14 @@ _SHOWN_ELEMENTS = 4
 
 def run(flags: ModelFlags, arguments: Sequence[str], file: Path | None) -> Report:
     check_destination("-o", file, flags)
-    report = Report()
+    report, notes = Report(), list[str]()
     if bundle := open_bundle(flags):
         loaded = Compiled.from_bundle(bundle, flags.threads)
         compiled: Runnable = loaded
         inputs = bundle_inputs(loaded, arguments)
     else:
         model = open_model(flags)
-        function, inputs, _ = function_and_inputs(model, arguments)
+        function, inputs, notes = function_and_inputs(model, arguments)
         compiled = runnable(flags, model, function, report)
     show_activity("Running")
     outputs = compiled.run(inputs)
@@ -39,6 +39,7 @@ def run(flags: ModelFlags, arguments: Sequence[str], file: Path | None) -> Repor
     if file:
         write_npz(file, outputs)
         report.add("Written to", [str(file)], file=str(file))
+    report.add_notes(notes)
     return report
 
 

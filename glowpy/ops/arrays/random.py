@@ -9,7 +9,7 @@ import numpy as np
 from glowpy.graph import Dim, DType, Value, dims
 from glowpy.graph.types import arithmetic_type
 from glowpy.ops.arrays.storage import float_info
-from glowpy.ops.elementwise import cos, log1p, sqrt
+from glowpy.ops.elementwise import as_value, cos, log1p, sqrt
 from glowpy.ops.sources import arange
 
 
@@ -21,11 +21,19 @@ def uniform(key: str, shape: Iterable[Dim], dtype: DType, counter: Value | None 
     return (integers.astype(arithmetic_type(dtype)) * 2.0**-digits).astype(dtype).reshape(sizes)
 
 
-def normal(key: str, shape: Iterable[Dim], dtype: DType) -> Value:
+def normal(key: str, shape: Iterable[Dim], dtype: DType, counter: Value | None = None) -> Value:
     """Standard normal numbers, by the Box-Muller transform."""
     sizes, wide = tuple(shape), arithmetic_type(dtype)
-    radius = sqrt(log1p(-uniform(f"{key}/radius", sizes, wide)) * -2)
-    return (radius * cos(uniform(f"{key}/angle", sizes, wide) * (2 * math.pi))).astype(dtype)
+    radius = sqrt(log1p(-uniform(f"{key}/radius", sizes, wide, counter)) * -2)
+    return (radius * cos(uniform(f"{key}/angle", sizes, wide, counter) * (2 * math.pi))).astype(
+        dtype
+    )
+
+
+def nested(counter: Value | None, index: Dim) -> Value:
+    """A counter for each iteration of a loop."""
+    own = as_value(index).astype(np.uint64)
+    return own if counter is None else _mixed(counter.astype(np.uint64) + 1) + own
 
 
 def _hash(key: str, count: Dim, counter: Value | None) -> Value:

@@ -116,6 +116,9 @@ def slice_axis(x: Value, axis: int, start: Dim | None, stop: Dim | None, step: i
     # A longer step takes the first element alone, as this one does, but could overflow a stride.
     stride = min(abs(step), max(1, dims.upper_bound(extent)))
     size = dims.ceildiv(dims.maximum(end - first if step > 0 else first - end, 0), stride)
+    if step > 0 and isinstance(start, dims.Expr) and stop is not None:
+        span = stop - start  # The bounds of the clamped ends would forget this.
+        size = dims.minimum(size, span) if isinstance(span, int) and span > 0 else size
     return narrow(x, axis, first, size, stride if step > 0 else -stride)
 
 

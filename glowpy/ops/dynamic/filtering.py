@@ -24,6 +24,8 @@ from glowpy.ops.joining import concatenate, pad, stack
 from glowpy.ops.reductions import cumulate
 from glowpy.ops.sources import arange
 
+_TOO_MANY = 2**30
+
 
 def true_positions(mask: Value, name: str, most: int | None = None) -> Value:
     """The row-major positions of the true elements, of which there are at `most` so many."""
@@ -94,15 +96,18 @@ def _lexicographic_order(rows: Value) -> Value:
     return loop(sort_by_column, width, [arange(size)])[0]
 
 
-def slice_between(x: Value, axis: int, start: Value, stop: Value, step: int, name: str) -> Value:
-    """`slice_axis`, for bounds that are int64 scalars."""
+def slice_between(
+    x: Value, axis: int, start: Value, stop: Value, step: int, name: str, span: int | None = None
+) -> Value:
+    """`slice_axis`, for bounds that are int64 scalars. `span` is `stop - start`, if known."""
     extent = x.shape[normalize_axis(axis, x.rank)]
     most = dims.upper_bound(extent)
     low, high = (0, extent) if step > 0 else (-1, extent - 1)
     first, end = (clip(where(at < 0, at + extent, at), low, high) for at in (start, stop))
     stride = min(abs(step), max(1, most))
     count = (maximum(end - first if step > 0 else first - end, 0) + (stride - 1)) / stride
-    size = measure(count, name, -(-most // stride))
+    longest = min(most, span) if span is not None and span > 0 and step > 0 else most
+    size = measure(count, name, -(-longest // stride))
     offset = measure(maximum(first, 0), f"{name}_start", most)
     return narrow(x, axis, offset, size, stride if step > 0 else -stride)
 
@@ -110,7 +115,10 @@ def slice_between(x: Value, axis: int, start: Value, stop: Value, step: int, nam
 def reshape_to(x: Value, shape: Sequence[Dim | Value], name: str) -> Value:
     """`reshape`, where some sizes are int64 scalars. Any one size may be -1."""
     known = dims.product(n for n in shape if not isinstance(n, Value) and n != -1)
-    most = dims.upper_bound(x.size) // max(1, dims.lower_bound(known))
+    largest = dims.upper_bound(x.size) // max(1, dims.lower_bound(known))
+    # Any one size may take all the elements. Where that multiplies beyond reason, ask for bounds.
+    count = sum(isinstance(size, Value) for size in shape)
+    most = None if count > 1 and largest**count >= _TOO_MANY else largest
     given = abs(concatenate([as_value(size).reshape(1) for size in shape]).prod())
     remainder = as_value(x.size) / maximum(given, 1)
     return x.reshape(

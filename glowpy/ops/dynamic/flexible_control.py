@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from glowpy.errors import ShapeError, UnsupportedError
-from glowpy.graph import Dim, Function, Symbol, TensorType, Value, dims, require
+from glowpy.graph import Condition, Dim, Function, Symbol, TensorType, Value, dims, require
 from glowpy.graph.function import numbered
 from glowpy.graph.node import next_serial
 from glowpy.graph.tracing import close_over, measure, size_bound, trace_open
-from glowpy.ops.arrays.shaping import narrow
+from glowpy.ops.arrays.shaping import expect, narrow
 from glowpy.ops.axes import replaced
 from glowpy.ops.control import If, loop
 from glowpy.ops.elementwise import as_value, equal, full, maximum, where
@@ -31,16 +31,24 @@ Branch: TypeAlias = Callable[[], Sequence[Value]]
 Step: TypeAlias = Callable[..., tuple[Value | None, Sequence[Value]]]
 
 
-def choose(test: Value, if_true: Branch, if_false: Branch, name: str) -> list[Value]:
-    """`cond`, for branches that may give different sizes.
+class RankVariesError(UnsupportedError):
+    """Two paths that give tensors of different ranks."""
+
+
+def choose(
+    test: Value, if_true: Branch, if_false: Branch, name: str, truth: Dim | None = None
+) -> list[Value]:
+    """`cond`, for branches that may give different sizes. `truth` is the test as 0 or 1.
 
     A branch that its operands' shapes do not suit ends the run with an error, if it is taken.
     """
     since = next_serial()
     bodies = _trace_branches(if_true, if_false, name)
     local = {symbol for body in bodies for symbol in body.measures}
+    _require_alike(bodies[0].results, bodies[1].results, "its branches give")
+    if truth is not None:
+        bodies = _with_shared_sizes(bodies, truth)
     first, second = (body.results for body in bodies)
-    _require_alike(first, second, "its branches give")
     pairs = {
         (position, axis): pair
         for position, (a, b) in enumerate(zip(first, second, strict=True))
@@ -61,7 +69,36 @@ def choose(test: Value, if_true: Branch, if_false: Branch, name: str) -> list[Va
             count = results[len(first) + distinct.index(pair)]
             low = max(0, min(map(dims.lower_bound, pair)))
             sizes[pair] = measure(count, _size_name(name, place), bounds[place], low)
+            if bounds[place] >= ENDLESS and local.isdisjoint(dims.symbols_in(pair)):
+                # An enclosing loop's survey must see how little a size can grow.
+                gap = pair[1] - pair[0]
+                least, most = min(0, dims.lower_bound(gap)), max(0, dims.upper_bound(gap))
+                sizes[pair] = pair[0] + measure(count - pair[0], name, most, least)
     return _trimmed(results[: len(first)], {place: sizes[pair] for place, pair in pairs.items()})
+
+
+def _with_shared_sizes(bodies: Sequence[Function], truth: Dim) -> list[Function]:
+    """Where one branch's size also holds whenever the other is taken, both have it."""
+    local = {symbol for body in bodies for symbol in body.measures}
+
+    def shared(a: Dim, b: Dim) -> tuple[Dim, Dim]:
+        if local.isdisjoint(dims.symbols_in((a, b))):
+            for is_taken, size in (truth, b), (1 - truth, a):
+                if Condition(is_taken * (a - b), "==", 0).always:
+                    return size, size
+        return a, b
+
+    pairs = zip(bodies[0].results, bodies[1].results, strict=True)
+    shapes = [list(map(shared, a.shape, b.shape)) for a, b in pairs]
+    return [
+        body.replace(
+            outputs=numbered(
+                expect(x, tuple(pair[side] for pair in shape))
+                for x, shape in zip(body.results, shapes, strict=True)
+            )
+        )
+        for side, body in enumerate(bodies)
+    ]
 
 
 def _trace_branches(if_true: Branch, if_false: Branch, name: str) -> list[Function]:
@@ -247,7 +284,7 @@ def _require_alike(first: Sequence[Value], second: Sequence[Value], subject: str
     for a, b in zip(first, second, strict=True):
         require(a.dtype == b.dtype, f"{subject} {a.type} and {b.type}")
         if a.rank != b.rank:
-            raise UnsupportedError(f"{subject} {a.type} and {b.type}, but a rank cannot vary")
+            raise RankVariesError(f"{subject} {a.type} and {b.type}, but a rank cannot vary")
 
 
 def _size_name(name: str, place: _Place, kind: str = "output") -> str:

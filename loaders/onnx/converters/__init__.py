@@ -10,5 +10,5 @@ from glowpy.loaders.onnx.converters.registry import CONVERTERS, find_converter, 
 
 __all__ = ["CONVERTERS", "find_converter", "refusal_of"]
 
-for _family in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_family.name}")
+for _family in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_family.name)

@@ -1,13 +1,37 @@
 """Activation functions."""
 
+import math
 from collections.abc import Callable
+from typing import TypeAlias
 
 from glowpy import ops
 from glowpy.graph import Composite, Value, dims
 from glowpy.graph.types import FLOAT64, FLOATS
+from glowpy.loader.broadcasting import stretched_to
 from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
 from glowpy.ops.axes import normalize_axis
+
+Activation: TypeAlias = Callable[[Value], Value]
+
+# Those that another operator's attribute may name, with the defaults of their parameters.
+ACTIVATIONS: dict[str, tuple[Callable[..., Activation], tuple[float, ...]]] = {
+    "affine": (lambda alpha, beta: lambda x: x * alpha + beta, (1.0, 0.0)),
+    "clip": (lambda low, high: lambda x: ops.clip(x, low, high), (-math.inf, math.inf)),
+    "elu": (ops.Elu, (1.0,)),
+    "hardsigmoid": (ops.HardSigmoid, (0.2, 0.5)),
+    "hardswish": (ops.HardSwish, ()),
+    "leakyrelu": (ops.LeakyRelu, (0.01,)),
+    "parametricsoftplus": (lambda a, b: lambda x: ops.Softplus()(x * b) * a, (1.0, 1.0)),
+    "relu": (ops.Relu, ()),
+    "scaledtanh": (lambda alpha, beta: lambda x: ops.tanh(x * beta) * alpha, (1.0, 1.0)),
+    "selu": (ops.Elu, (1.6732632, 1.050701)),
+    "sigmoid": (ops.Sigmoid, ()),
+    "softplus": (ops.Softplus, ()),
+    "softsign": (ops.Softsign, ()),
+    "tanh": (lambda: ops.tanh, ()),
+    "thresholdedrelu": (lambda alpha: lambda x: ops.where(x > alpha, x, 0), (1.0,)),
+}
 
 
 def _activation(operator: str, layer: Callable[..., Composite], *attributes: str) -> None:
@@ -35,7 +59,7 @@ def gelu(node: Call, x: Value) -> Value:
 
 @converter("PRelu", since=7)
 def parametric_relu(node: Call, x: Value, slope: Value) -> Value:
-    return ops.where(x < 0, x * ops.broadcast_to(slope, x.shape), x)
+    return ops.where(x < 0, x * stretched_to(slope, x.shape), x)
 
 
 @converter("ThresholdedRelu")

@@ -55,7 +55,7 @@ def _range_length(node: Call, start: Value, limit: Value, delta: Value) -> Dim:
         if step is not None and step.dtype != object and not isinstance(first, Value):
             stride = int(step)
             if isinstance(last, Value) and first == 0 and stride > 0:  # the limit is itself a size
-                last = node.dim("limit")
+                last = node.dim("limit", is_signed=True)
             if not isinstance(last, Value):
                 return dims.ceildiv(last - first if stride > 0 else first - last, abs(stride))
         steps = -((start.astype(INT64) - limit.astype(INT64)) // delta.astype(INT64))

@@ -1,108 +1,150 @@
 """Branches and loops."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import onnx
 
 from glowpy import ops
 from glowpy.errors import UnsupportedError, VariesWithInputError
-from glowpy.graph import Dim, Value, require
+from glowpy.graph import Dim, Value, dims, require
 from glowpy.graph.dims import UNBOUNDED
 from glowpy.graph.types import BOOL, INT64
-from glowpy.loaders.onnx.call import Call, Item, StructureVariesError, TensorList
+from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
+from glowpy.loaders.onnx.crossing import Crossing, choose_items, until_settled
+from glowpy.loaders.onnx.items import (
+    Item,
+    StructureVariesError,
+    TensorList,
+    TensorSequence,
+    as_stack,
+)
+from glowpy.loaders.onnx.structure import Body
 from glowpy.ops.arrays.shaping import expect
-from glowpy.ops.dynamic.flexible_control import choose, iterate
+from glowpy.ops.dynamic.flexible_control import RankVariesError, iterate
 from glowpy.support import limits
+from glowpy.support.limits import LimitError
+
+# Up to here, a loop over sequences is unrolled: each iteration then has its own shapes and weights.
+_FEW_TRIPS = 32
 
 
 @converter("If")
 def branch(node: Call, condition: Value) -> list[Item]:
-    test = _as_test(condition)
-    if _truth(node, test) is None:
-        try:
-            return _branch_at_run_time(node, test)
-        except UnsupportedError as error:  # such as ranks that differ
-            if not isinstance(error, VariesWithInputError):
-                node.measurer.prefer_binding(test, "cond")
-            raise
-    return node.inline(node["then_branch" if _truth(node, test) else "else_branch"], [])
-
-
-def _branch_at_run_time(node: Call, test: Value) -> list[Item]:
-    given: list[list[Item]] = []
-
-    def trace(graph: onnx.GraphProto) -> list[Value]:
-        given.append(_trace(node, graph, []))
-        _require_same_structure(given[0], given[-1], "between its branches")
-        return _tensors_of(given[-1])
-
     first, second = node["then_branch"], node["else_branch"]
-    results = choose(test, lambda: trace(first), lambda: trace(second), node.size_name)
-    return _structured_like(given[0], results)
+    truth = node.truth(_as_test(condition))
+    if not isinstance(truth, bool):
+        try:
+            branches = lambda: _trace(node, first, []), lambda: _trace(node, second, [])
+            return choose_items(truth, *branches, node.size_name)
+        except UnsupportedError as error:
+            if not isinstance(error, VariesWithInputError):
+                node.measurer.prefer_binding(condition, "cond")
+            symbols = () if isinstance(truth, Value) else dims.symbols_in([truth])
+            if not isinstance(error, RankVariesError) or any(map(dims.is_unbound, symbols)):
+                raise
+    return node.inline(first if node.decide(condition) else second, [])
 
 
 @converter("Loop")
 def loop(node: Call, *inputs: Item | None) -> Sequence[Item]:
+    """Exporters rely on the body's condition even where there is only a trip count."""
     initial = [item for item in inputs[2:] if item is not None]
-    body = node["body"]
-    require(len(body.input) == len(initial) + 2, "its body does not take its inputs")
-    require(len(body.output) > len(initial), "its body does not give back its carried values")
+    body = Body.of(node["body"])
+    require(len(body.outputs) > len(initial), "its body does not give back its carried values")
+    if any("Sequence" in operator for operator in body.operators()):
+        for argument in filter(node.__contains__, ("M", "cond")):
+            node.measurer.prefer_binding(node.tensor(argument), argument)
+        trips = node.folder.peek(node.tensor("M")) if "M" in node else None
+        if trips is None or (trips.dtype != object and trips.item() <= _FEW_TRIPS):
+            with _unless_unsupported():
+                return _unrolled_loop(node, initial, _FEW_TRIPS)
     try:
-        return _loop_at_run_time(node, initial)
+        return _loop_at_run_time(node, initial, _only_appended(body, initial))
     except StructureVariesError:
-        return _unrolled_loop(node, initial)
+        with _unless_unsupported():
+            return _unrolled_loop(node, initial, UNBOUNDED)
+        raise
 
 
-def _heeds_body(node: Call) -> bool:
-    """Given only a trip count, a Loop ignores the condition that its body gives."""
-    return "cond" in node or "M" not in node
+@contextmanager
+def _unless_unsupported() -> Iterator[None]:
+    try:
+        yield
+    except UnsupportedError as error:
+        if isinstance(error, LimitError):
+            raise
 
 
-def _loop_at_run_time(node: Call, initial: Sequence[Item]) -> list[Item]:
+def _only_appended(body: Body, initial: Sequence[Item]) -> list[int]:
+    """The carried sequences that the body adds one tensor to, and never reads."""
+    steps = set(body.producers.values())
+    reads = Counter([*body.outputs, *(name for step in steps for name in step.reads)])
+    return [
+        at
+        for at, (before, after) in enumerate(zip(body.inputs[2:], body.outputs[1:], strict=False))
+        if at < len(initial) and reads[before] == reads[after] == 1
+        if (step := body.producers.get(after)) and step.operator == "SequenceInsert"
+        if step.reads[:1] == [before] and len(step.reads) == 2
+    ]
+
+
+def _loop_at_run_time(node: Call, initial: Sequence[Item], appended: Sequence[int]) -> list[Item]:
+    """What is only `appended` to is not carried, but stacked as the rows are."""
+    name, kept = node.size_name, [at for at in range(len(initial)) if at not in appended]
+    carried, added = Crossing(name), Crossing(f"{name}_added")
+
     def unless_true(condition: Item) -> Value | None:
-        test = _as_test(condition)
-        return None if _truth(node, test) else test
+        return None if node.truth(test := _as_test(condition)) is True else test.reshape(())
 
-    def step(index: Dim, *carried: Value) -> tuple[Value | None, list[Value]]:
-        operands = [ops.as_value(index), ops.as_value(True), *_structured_like(initial, carried)]
-        again, *results = _trace(node, node["body"], operands)
-        _require_same_structure(initial, results[: len(initial)], "from iteration to iteration")
-        return unless_true(again) if _heeds_body(node) else None, _tensors_of(results)
+    def step(index: Dim, *tensors: Value) -> tuple[Value | None, list[Value]]:
+        given = dict(zip(kept, carried.items_of(tensors), strict=True))
+        items = (given.get(at, TensorList(())) for at in range(len(initial)))
+        operands = [ops.as_value(index), ops.as_value(True), *items]
+        again, *results = _trace(node, node["body"], operands, index)
+        new = added.tensors_of([as_stack(_sequence(results[at]), name=name) for at in appended])
+        state = carried.tensors_of([results[at] for at in kept])
+        return unless_true(again), [
+            *state,
+            *_tensors(results[len(initial) :]),
+            *(x[0] for x in new),
+        ]
 
     limit: Dim | Value = UNBOUNDED
     if "M" in node:
         limit = node.tensor("M").reshape(()).astype(INT64)
-        if len(node["body"].output) > len(initial) + 1 or node.folder.peek(limit) is not None:
+        if len(node["body"].output) > len(kept) + 1 or node.folder.peek(limit) is not None:
             (limit,) = node.measurer.known(limit, "trip count")
     going = unless_true(node.tensor("cond")) if "cond" in node else None
-    tensors = _tensors_of(initial)
-    results = iterate(step, tensors, node.size_name, limit, going)
-    return [*_structured_like(initial, results), *results[len(tensors) :]]
+
+    def run() -> list[Value]:
+        return iterate(step, carried.tensors_of([initial[at] for at in kept]), name, limit, going)
+
+    tensors = iter(until_settled(run))
+    final = dict(zip(kept, carried.items_of(tensors), strict=True))
+    rows = list(itertools.islice(tensors, len(node["body"].output) - len(initial) - 1))
+    for at, new in zip(appended, added.items_of(tensors), strict=True):
+        final[at] = as_stack(_sequence(initial[at]), _sequence(new), name=name)
+    return [*(final[at] for at in range(len(initial))), *rows]
 
 
-def _unrolled_loop(node: Call, carried: Sequence[Item]) -> list[Item]:
-    """For a body that changes or indexes a sequence, whose structure must always be known."""
+def _unrolled_loop(node: Call, carried: Sequence[Item], most: int) -> list[Item]:
     limit = node.scalar("M") if "M" in node else UNBOUNDED
     going: Item = node.tensor("cond") if "cond" in node else ops.as_value(True)
     rows: list[list[Value]] = []
-    while len(rows) < limit:
-        test = _as_test(going)
-        node.folder.fold(test, "condition, as it uses a sequence,")
-        if (is_going := _truth(node, test)) is None:
-            raise UnsupportedError("it uses a sequence, so it needs a fixed number of trips")
-        if not is_going:
-            break
-        trips = len(rows) + 1 if _heeds_body(node) else limit
-        limits.UNROLLED_TRIPS.check(trips, "it uses a sequence, and so")
-        again, *results = node.inline(node["body"], [ops.as_value(len(rows)), going, *carried])
-        going, carried = again if _heeds_body(node) else going, results[: len(carried)]
-        rows.append(_tensors_of(results[len(carried) :]))
+    while len(rows) < limit and (truth := node.truth(_as_test(going))) is not False:
+        if truth is not True or len(rows) == most:
+            raise UnsupportedError("it has no fixed number of trips")
+        limits.UNROLLED_TRIPS.check(len(rows) + 1, "it uses a sequence, and so")
+        operands = [ops.as_value(len(rows)), going, *carried]
+        going, *results = node.inline(node["body"], operands, len(rows))
+        carried = results[: len(carried)]
+        rows.append(_tensors(results[len(carried) :]))
     if not rows and any(node.outputs[len(carried) :]):
-        raise UnsupportedError(
-            "it uses a sequence and makes no iteration, so its rows have no type"
-        )
+        raise UnsupportedError("it makes no iteration, so its rows have no type")
     return [*carried, *map(ops.stack, zip(*rows, strict=True))]
 
 
@@ -123,7 +165,6 @@ def scan(node: Call, *inputs: Value) -> list[Value]:
 def _scan(node: Call, inputs: Sequence[Value], directions: Sequence[int] | None) -> list[Value]:
     count = node["num_scan_inputs"]
     require(0 < count <= len(inputs), f"it cannot scan {count} of {len(inputs)} inputs")
-    require(len(node["body"].input) == len(inputs), "its body does not take its inputs")
     state, scanned = inputs[:-count], inputs[-count:]
     sources = [
         ops.moveaxis(x, axis, 0)[:: -1 if is_reversed else 1]
@@ -134,7 +175,7 @@ def _scan(node: Call, inputs: Sequence[Value], directions: Sequence[int] | None)
 
     def step(index: Dim, *carried: Value) -> tuple[None, list[Value]]:
         rows = [x[index] if length != 0 else ops.full(x.shape[1:], 0, x.dtype) for x in sources]
-        return None, _tensors_of(_trace(node, node["body"], [*carried, *rows]))
+        return None, _tensors(_trace(node, node["body"], [*carried, *rows], index))
 
     results = iterate(step, state, node.size_name, length)
     options = node.get("scan_output_axes"), node.get("scan_output_directions")
@@ -152,45 +193,26 @@ def _with_options(
     return zip(tensors, axes or zeros, directions or zeros, strict=True)
 
 
-def _trace(node: Call, graph: onnx.GraphProto, operands: Sequence[Item]) -> list[Item]:
+def _trace(
+    node: Call, graph: onnx.GraphProto, operands: Sequence[Item], iteration: Dim | None = None
+) -> list[Item]:
     with node.measurer.body():
-        return node.inline(graph, operands)
+        return node.inline(graph, operands, iteration)
 
 
 def _as_test(condition: Item) -> Value:
     require(isinstance(condition, Value) and condition.dtype == BOOL, "a condition must be a bool")
     assert isinstance(condition, Value)
-    return condition.reshape(())
+    return condition
 
 
-def _truth(node: Call, test: Value) -> bool | None:
-    """None if that is not known until the model runs."""
-    known = node.folder.peek(test)
-    return bool(known) if known is not None and known.dtype == BOOL else None
+def _sequence(item: Item) -> TensorSequence:
+    require(isinstance(item, TensorSequence), "it appends to what is no sequence")
+    assert isinstance(item, TensorSequence)
+    return item
 
 
-def _tensors_of(items: Iterable[Item]) -> list[Value]:
-    tensors: list[Value] = []
-    for item in items:
-        if isinstance(item, Value | TensorList):
-            tensors += [item] if isinstance(item, Value) else item.tensors
+def _tensors(items: Sequence[Item]) -> list[Value]:
+    tensors = [item for item in items if isinstance(item, Value)]
+    require(len(tensors) == len(items), "its body must give tensors to stack")
     return tensors
-
-
-def _structured_like(examples: Iterable[Item], tensors: Iterable[Value]) -> list[Item]:
-    rest = iter(tensors)
-
-    def rebuilt(example: Item) -> Item:
-        if isinstance(example, TensorList):
-            return TensorList(tuple(itertools.islice(rest, len(example.tensors))))
-        return next(rest) if isinstance(example, Value) else example
-
-    return list(map(rebuilt, examples))
-
-
-def _require_same_structure(first: Sequence[Item], second: Sequence[Item], when: str) -> None:
-    for a, b in zip(first, second, strict=True):
-        if isinstance(a, TensorList) != isinstance(b, TensorList) or (
-            len(_tensors_of([a])) != len(_tensors_of([b]))
-        ):
-            raise StructureVariesError(f"a sequence's length, or an optional, changes {when}")

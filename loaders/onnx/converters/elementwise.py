@@ -8,6 +8,7 @@ import numpy as np
 from glowpy import ops
 from glowpy.graph import Value
 from glowpy.graph.types import FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS
+from glowpy.loader.broadcasting import stretched
 from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
 from glowpy.ops.arrays.storage import decode
@@ -15,7 +16,7 @@ from glowpy.ops.precision import widen
 
 
 def _direct(operator: str, function: Callable[..., Value], since: int = 1) -> None:
-    converter(operator, since=since)(lambda node, *operands: function(*operands))
+    converter(operator, since=since)(lambda node, *operands: function(*stretched(*operands)))
 
 
 def _chained(function: Callable[[Value, Value], Value]) -> Callable[..., Value]:
@@ -74,7 +75,7 @@ _BINARY: dict[str, Callable[[Value, Value], Value]] = {
 for _operator, _function in _UNARY.items():
     _direct(_operator, _function)
 for _operator, _binary in _BINARY.items():
-    _direct(_operator, _binary, since=7)  # earlier opsets broadcast by other rules
+    _direct(_operator, _binary, since=7)
 _direct("Max", _chained(ops.maximum))
 _direct("Min", _chained(ops.minimum))
 _direct("Where", ops.where)
@@ -82,16 +83,17 @@ _direct("Where", ops.where)
 
 @converter("Sum")
 def total(node: Call, *terms: Value) -> Value:
-    return functools.reduce(ops.add, map(widen, terms)).astype(terms[0].dtype)
+    return functools.reduce(ops.add, map(widen, stretched(*terms))).astype(terms[0].dtype)
 
 
 @converter("Mean")
 def mean(node: Call, *terms: Value) -> Value:
-    return (functools.reduce(ops.add, map(widen, terms)) / len(terms)).astype(terms[0].dtype)
+    return (total(node, *map(widen, terms)) / len(terms)).astype(terms[0].dtype)
 
 
 @converter("Pow", since=7)
 def power(node: Call, base: Value, exponent: Value) -> Value:
+    base, exponent = stretched(base, exponent)
     if base.dtype == exponent.dtype:
         return base**exponent
     if base.dtype in INTEGERS:
@@ -103,6 +105,7 @@ def power(node: Call, base: Value, exponent: Value) -> Value:
 
 @converter("Mod")
 def modulo(node: Call, a: Value, b: Value) -> Value:
+    a, b = stretched(a, b)
     if node["fmod"]:
         return ops.fmod(a, b)
     remainder = a % b
@@ -113,10 +116,11 @@ def modulo(node: Call, a: Value, b: Value) -> Value:
 
 @converter("BitShift")
 def bit_shift(node: Call, x: Value, count: Value) -> Value:
+    x, count = stretched(x, count)
     return x << count if node.choice("direction", "LEFT", "RIGHT") == "LEFT" else x >> count
 
 
-@converter("Clip", since=6)
+@converter("Clip")
 def clip(node: Call, x: Value) -> Value:
     for bound, limit in (("min", ops.maximum), ("max", ops.minimum)):
         if bound in node:

@@ -25,10 +25,15 @@ _COMBINES = {
 
 @converter("Gather")
 def gather(node: Call, x: Value, indices: Value) -> Value:
+    return take_known(node, x, indices, node["axis"])
+
+
+def take_known(node: Call, x: Value, indices: Value, axis: int) -> Value:
+    """`take`, as a view where what is known of the indices allows."""
     known = node.folder.peek(indices)
     if known is not None and np.issubdtype(known.dtype, np.integer):
-        return take_constant(x, known.astype(INT64), node["axis"])
-    axis = normalize_axis(node["axis"], x.rank)
+        return take_constant(x, known.astype(INT64), axis)
+    axis = normalize_axis(axis, x.rank)
     if known is not None and indices.size == 1 and indices.dtype == INT64:
         at = known.item()  # such as a loop's index
         if dims.at_most(0, at) and dims.at_most(at + 1, x.shape[axis]):

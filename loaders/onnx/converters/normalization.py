@@ -10,7 +10,7 @@ from glowpy.ops.layers.normalization import moments
 from glowpy.ops.precision import widen
 
 
-@converter("BatchNormalization", since=7)
+@converter("BatchNormalization")
 def batch_norm(
     node: Call, x: Value, scale: Value, bias: Value, mean: Value, variance: Value
 ) -> list[Value]:
@@ -48,7 +48,7 @@ def rms_norm(node: Call, x: Value, scale: Value) -> Value:
     return layer(x, scale).astype(scale.dtype)
 
 
-@converter("InstanceNormalization", since=6)
+@converter("InstanceNormalization")
 def instance_norm(node: Call, x: Value, scale: Value, bias: Value) -> Value:
     return ops.InstanceNorm(node["epsilon"])(x, scale, bias)
 
@@ -75,7 +75,7 @@ def lp_norm(node: Call, x: Value) -> Value:
     return ops.where(ops.equal(norm, 0), 0, wide / norm).astype(x.dtype)
 
 
-@converter("MeanVarianceNormalization")
+@converter("MeanVarianceNormalization", since=9)
 def mean_variance_norm(node: Call, x: Value) -> Value:
     # ONNX's function body subtracts the squared mean from the mean square, which cancels.
     mean, variance = moments(widen(x), node["axes"] or range(x.rank))

@@ -5,6 +5,7 @@ from typing import Any
 from glowpy import ops
 from glowpy.graph import Value, require
 from glowpy.graph.types import FLOAT32, FLOATS, INT32, INTEGERS, UINT8
+from glowpy.loader.broadcasting import stretched
 from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
 from glowpy.loaders.onnx.converters.windows import conv
@@ -66,7 +67,8 @@ def matmul_integer(
     node: Call, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
 ) -> Value:
     left = _centred(a, None if a_zero is None else _per_row(a_zero))
-    return left @ _centred(b, None if b_zero is None else _simple(b_zero))
+    right = _centred(b, None if b_zero is None else simple(b_zero))
+    return ops.matmul(*stretched(left, right, spare=2))
 
 
 @converter("QLinearMatMul")
@@ -81,7 +83,7 @@ def quantized_matmul(
     scale: Value,
     zero: Value,
 ) -> Value:
-    left, right = _centred(a, _per_row(a_zero)), _centred(b, _simple(b_zero))
+    left, right = _centred(a, _per_row(a_zero)), _centred(b, simple(b_zero))
     if left.dtype != right.dtype:  # one holds integers, and the other small floats
         left, right = left.astype(FLOAT32), right.astype(FLOAT32)
     factor = widen(_per_row(a_scale)) * widen(b_scale) / widen(_per_row(scale))
@@ -123,14 +125,14 @@ def _centred(x: Value, zero: Value | None) -> Value:
 
 
 def _requantize(total: Value, factor: Value, zero: Value) -> Value:
-    steps = total.astype(factor.dtype) * ops.broadcast_to(_simple(factor), total.shape)
-    return ops.Quantize(zero.dtype)(steps, ops.full((), 1, steps.dtype), _simple(zero))
+    steps = total.astype(factor.dtype) * ops.broadcast_to(simple(factor), total.shape)
+    return ops.Quantize(zero.dtype)(steps, ops.full((), 1, steps.dtype), simple(zero))
 
 
 def _per_row(parameter: Value) -> Value:
-    return _simple(parameter[:, None] if parameter.rank == 1 else parameter)
+    return simple(parameter[:, None] if parameter.rank == 1 else parameter)
 
 
-def _simple(parameter: Value) -> Value:
+def simple(parameter: Value) -> Value:
     """A single number as a scalar, so that it adds no axis to what it is combined with."""
     return parameter.reshape(()) if parameter.size == 1 else parameter

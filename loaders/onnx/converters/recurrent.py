@@ -5,30 +5,27 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from glowpy import ops
-from glowpy.graph import Dim, Value, require
+from glowpy.graph import Dim, Shape, Value, require
 from glowpy.loaders.onnx.call import Call
+from glowpy.loaders.onnx.converters.activations import ACTIVATIONS, Activation
 from glowpy.loaders.onnx.converters.registry import converter
 from glowpy.ops.arrays.shaping import expect
 from glowpy.ops.layers.recurrence import recur
 from glowpy.ops.precision import widen
 
-_Activation: TypeAlias = Callable[[Value], Value]
 _Cell: TypeAlias = Callable[..., Sequence[Value]]
 
-# Each function, with the defaults of as many of alpha and beta as it takes.
-_ACTIVATIONS: dict[str, tuple[Callable[..., _Activation], tuple[float, ...]]] = {
-    "affine": (lambda alpha, beta: lambda x: x * alpha + beta, (1.0, 0.0)),
-    "elu": (ops.Elu, (1.0,)),
-    "hardsigmoid": (ops.HardSigmoid, (0.2, 0.5)),
-    "leakyrelu": (ops.LeakyRelu, (0.01,)),
-    "relu": (ops.Relu, ()),
-    "scaledtanh": (lambda alpha, beta: lambda x: ops.tanh(x * beta) * alpha, (1.0, 1.0)),
-    "sigmoid": (ops.Sigmoid, ()),
-    "softplus": (ops.Softplus, ()),
-    "softsign": (ops.Softsign, ()),
-    "tanh": (lambda: ops.tanh, ()),
-    "thresholdedrelu": (lambda alpha: lambda x: ops.where(x > alpha, x, 0), (1.0,)),
-}
+_DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+_DIRECTIONS["foward"] = [False]  # GRU's default in opset 1
+
+
+Weights: TypeAlias = Callable[[Call, str, int, Shape], tuple[Value, Activation]]
+"""W or R of one direction, as a matrix of this shape, and the product of rows with it."""
+
+
+def _float_weights(node: Call, name: str, way: int, shape: Shape) -> tuple[Value, Activation]:
+    matrix = expect(widen(node.tensor(name))[way].transpose(), shape)
+    return matrix, lambda rows: rows @ matrix
 
 
 @dataclass(frozen=True)
@@ -39,9 +36,11 @@ class _Direction:
     index: int
     hidden: Dim
     recurrent: Value
+    recall: Activation
+    """The product of a state with `recurrent`."""
     input_bias: Value
     recurrent_bias: Value
-    activations: Sequence[_Activation]
+    activations: Sequence[Activation]
 
     def activate(self, which: int, x: Value) -> Value:
         limit = self.node.get("clip")
@@ -55,19 +54,19 @@ class _Direction:
         return self.input_bias + self.recurrent_bias
 
 
-@converter("RNN", since=7)
+@converter("RNN")
 def rnn(node: Call) -> list[Value | None]:
     def cell_of(way: _Direction) -> tuple[Value, _Cell]:
-        return way.bias, lambda row, h: [way.activate(0, row + h @ way.recurrent)]
+        return way.bias, lambda row, h: [way.activate(0, row + way.recall(h))]
 
     return _layer(node, cell_of, 1, ["tanh"], ["initial_h"])
 
 
-@converter("GRU", since=7)
+@converter("GRU")
 def gru(node: Call) -> list[Value | None]:
     def cell_of(way: _Direction) -> tuple[Value, _Cell]:
         def resetting_product(row: Value, h: Value) -> list[Value]:
-            product = h @ way.recurrent + way.recurrent_bias
+            product = way.recall(h) + way.recurrent_bias
             gates = way.activate(0, way.gates(row, 0, 2) + way.gates(product, 0, 2))
             return blend(row, h, gates, way.gates(gates, 1) * way.gates(product, 2))
 
@@ -79,20 +78,20 @@ def gru(node: Call) -> list[Value | None]:
             update = way.gates(gates, 0)
             return [(1 - update) * way.activate(1, way.gates(row, 2) + recalled) + update * h]
 
-        if node["linear_before_reset"]:
+        if node.get("linear_before_reset"):
             return way.input_bias, resetting_product
         return way.bias, resetting_state
 
     return _layer(node, cell_of, 3, ["sigmoid", "tanh"], ["initial_h"])
 
 
-@converter("LSTM", since=7)
-def lstm(node: Call) -> list[Value | None]:
+@converter("LSTM")
+def lstm(node: Call, *, weights: Weights = _float_weights) -> list[Value | None]:
     def cell_of(way: _Direction) -> tuple[Value, _Cell]:
         peepholes = widen(node.tensor("P"))[way.index] if "P" in node else None
 
         def cell(row: Value, h: Value, c: Value) -> list[Value]:
-            sums = row + h @ way.recurrent
+            sums = row + way.recall(h)
 
             def gate(position: int, memory: Value) -> Value:
                 x = way.gates(sums, position)
@@ -107,7 +106,9 @@ def lstm(node: Call) -> list[Value | None]:
 
         return way.bias, cell
 
-    return _layer(node, cell_of, 4, ["sigmoid", "tanh", "tanh"], ["initial_h", "initial_c"])
+    return _layer(
+        node, cell_of, 4, ["sigmoid", "tanh", "tanh"], ["initial_h", "initial_c"], weights
+    )
 
 
 def _layer(
@@ -116,10 +117,10 @@ def _layer(
     gates: int,
     default_activations: list[str],
     states: Sequence[str],
+    weights: Weights = _float_weights,
 ) -> list[Value | None]:
     """`cell_of` gives the bias to add to the projected inputs, and the cell that takes those."""
-    direction = node.choice("direction", "forward", "reverse", "bidirectional")
-    backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
+    backwards = _DIRECTIONS[node.choice("direction", *_DIRECTIONS)]
     ways, per_way = len(backwards), len(default_activations)
     activations = list(_activations(node, default_activations * ways))
     require(len(activations) >= ways * per_way, f"it needs {ways * per_way} activations")
@@ -138,19 +139,20 @@ def _layer(
         return expect(batch_second(value) if name in states else value, (ways, *shape))
 
     width = gates * hidden
-    projections, recurrents = operand("W", width, x.shape[2]), operand("R", width, hidden)
+    require(all(node.tensor(n).shape[:1] == (ways,) for n in "WR"), f"it needs {ways} W and R")
     biases = operand("B", 2 * width).reshape(ways, 2, width)
     lengths = expect(node.tensor("sequence_lens"), (batch,)) if "sequence_lens" in node else None
     histories, finals = [], []
     for at in range(ways):
         own = activations[at * per_way :]
-        recurrent = recurrents[at].transpose()
+        _, project = weights(node, "W", at, (x.shape[2], width))
+        recurrent = weights(node, "R", at, (hidden, width))
         bias, cell = cell_of(
-            _Direction(node, at, hidden, recurrent, biases[at, 0], biases[at, 1], own)
+            _Direction(node, at, hidden, *recurrent, biases[at, 0], biases[at, 1], own)
         )
         history, final = recur(
             cell,
-            x @ projections[at].transpose() + bias,
+            project(x) + bias,
             [operand(name, batch, hidden)[at] for name in states],
             backwards=backwards[at],
             lengths=lengths,
@@ -168,10 +170,10 @@ def _layer(
     return [every, *(batch_second(state).astype(dtype) for state in last)]
 
 
-def _activations(node: Call, defaults: Sequence[str]) -> Iterator[_Activation]:
+def _activations(node: Call, defaults: Sequence[str]) -> Iterator[Activation]:
     """The alphas and betas go, in order, to the functions that take one."""
     given = [iter(node.get(name, ())) for name in ("activation_alpha", "activation_beta")]
     for name in [name.decode().lower() for name in node.get("activations", ())] or defaults:
-        require(name in _ACTIVATIONS, f"{name!r} is not an activation")
-        build, parameters = _ACTIVATIONS[name]
+        require(name in ACTIVATIONS, f"{name!r} is not an activation")
+        build, parameters = ACTIVATIONS[name]
         yield build(*(next(v, default) for v, default in zip(given, parameters, strict=False)))

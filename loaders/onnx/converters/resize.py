@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -13,14 +14,17 @@ import numpy as np
 from glowpy import ops
 from glowpy.errors import UnsupportedError
 from glowpy.graph import Dim, Value, dims, require
-from glowpy.graph.types import FLOAT32, FLOAT64, FLOATS, extremes
+from glowpy.graph.tracing import measure
+from glowpy.graph.types import FLOAT32, FLOAT64, FLOATS, INT64, extremes
 from glowpy.loader.shapes import scaled_size
+from glowpy.loader.symbolic import Ratio
 from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
 from glowpy.ops.arrays.tiling import along
 from glowpy.ops.axes import normalize_axis
 from glowpy.ops.layers import resampling
 from glowpy.ops.precision import widen
+from glowpy.spelling import spelled
 
 _HALF_PIXEL = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
 _TRANSFORMS = ("asymmetric", *_HALF_PIXEL, "align_corners", "tf_half_pixel_for_nn")
@@ -48,17 +52,20 @@ class _Axis:
     index: int
     old: Dim
     new: Dim
-    scale: float | np.float32 | None = None
+    scale: float | np.float32 | Value | None = None
     """None means exactly `new / old`."""
 
     @property
     def whole_factor(self) -> Dim | None:
         factor = dims.exact_quotient(self.new, self.old)
-        return factor if self.scale is None or self.scale == factor else None
+        is_exact = self.scale is None or (
+            not isinstance(self.scale, Value) and self.scale == factor
+        )
+        return factor if is_exact else None
 
     @property
     def most_shrinkage(self) -> float:
-        if self.scale is None:
+        if self.scale is None or isinstance(self.scale, Value):
             return dims.upper_bound(self.old) / max(dims.lower_bound(self.new), 1)
         return 1 / float(self.scale)
 
@@ -66,7 +73,8 @@ class _Axis:
         """`at / scale`. A float32 scale stands for a ratio that float32 division restores."""
         if self.scale is None:
             return at * self.old / self.new
-        return (at.astype(np.asarray(self.scale).dtype) / self.scale).astype(FLOAT64)
+        dtype = FLOAT64 if type(self.scale) is float else FLOAT32
+        return (at.astype(dtype) / self.scale).astype(FLOAT64)
 
 
 @converter("Resize", "Upsample", since=7)
@@ -92,6 +100,8 @@ def resize(node: Call, x: Value) -> Value:
             continue
         # Before opset 11 the rounding was unstated; this is ONNX Runtime's.
         rounding = node.get("nearest_mode", "ceil" if axis.most_shrinkage > 1 else "floor")
+        if "nearest_mode" not in node and isinstance(axis.scale, Value):
+            at = ops.where(axis.scale < 1, ops.ceil(at), ops.floor(at))
         require(rounding in _ROUNDINGS, f"its nearest_mode cannot be {rounding!r}")
         if (transform, rounding) in _REPEATING and axis.whole_factor is not None:
             repeats[axis.index] = axis.whole_factor
@@ -114,21 +124,44 @@ def _axes(node: Call, x: Value) -> list[_Axis]:
     require(len(given) == 1, "it needs either scales or sizes")
     require(node.tensor(given[0]).shape == (len(olds),), f"its {given[0]} do not suit {x.type}")
     if given == ["scales"]:
-        scales = list(node.array("scales").astype(FLOAT32))
-        require(all(0 < scale < math.inf for scale in scales), "its scales must be positive")
-        return list(map(_Axis, indices, olds, map(scaled_size, olds, scales), scales))
+        node.measurer.prefer_binding(node.tensor("scales"), "scales")
+        return [_scaled(node, at, axis, x.shape[axis]) for at, axis in enumerate(indices)]
     sizes = node.dims("sizes")
     policy = node.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
     if policy == "stretch":
         return list(map(_Axis, indices, olds, sizes))
     if dims.symbols_in([*olds, *sizes]):
-        raise UnsupportedError("keeping the aspect ratio needs fixed sizes")
+        raise UnsupportedError(
+            f"keeping the aspect ratio needs fixed sizes; give {spelled('shapes')}"
+        )
     ratios = map(Fraction, dims.fixed_shape(sizes), dims.fixed_shape(olds))
     ratio = min(ratios) if policy == "not_larger" else max(ratios)
     return [
         _Axis(index, old, math.floor(ratio * old + Fraction(1, 2)), float(ratio))
         for index, old in zip(indices, dims.fixed_shape(olds), strict=True)
     ]
+
+
+def _scaled(node: Call, position: int, axis: int, old: Dim) -> _Axis:
+    """Where no expression equals the float32 product at every size, the new size is measured."""
+    scales = node.tensor("scales").astype(FLOAT32)
+    known = node.folder.peek(scales)
+    scale = None if known is None else known[position]
+    low, high = 0, None
+    if isinstance(scale, Ratio):
+        exact = old * scale.numerator // scale.denominator
+        low, high = max(0, dims.lower_bound(exact) - 1), dims.upper_bound(exact)
+    elif scale is not None:
+        require(0 < scale < math.inf, "its scales must be positive")
+        scale = np.float32(scale)
+        with suppress(UnsupportedError):
+            return _Axis(axis, old, scaled_size(old, scale), scale)
+        low, high = (
+            int(np.float32(end(old)) * scale) for end in (dims.lower_bound, dims.upper_bound)
+        )
+    count = (ops.as_value(old, FLOAT32) * scales[position]).astype(INT64)
+    new = measure(count, f"{node.size_name}_axis{axis}", high, low)
+    return _Axis(axis, old, new, scale if isinstance(scale, np.float32) else scales[position])
 
 
 def _coordinates(axis: _Axis, transform: str) -> Value:

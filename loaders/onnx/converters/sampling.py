@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from glowpy import ops
-from glowpy.graph import Dim, Value, require
+from glowpy.graph import Dim, Value, dims, require
 from glowpy.graph.types import FLOAT32, FLOATS, INT64
 from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
@@ -161,3 +161,24 @@ def _cell_members(first: Value, last: Value, cells: int, extent: Dim) -> Value:
     return (pixel >= ops.floor(cell * width) + first) & (
         pixel < ops.ceil((cell + 1) * width) + first
     )
+
+
+@converter("AffineGrid")
+def affine_grid(node: Call, theta: Value) -> Value:
+    """ONNX's function body squeezes away an axis of one, and divides by zero there."""
+    batch, _, *extents = node.dims("size")
+    wide = widen(expect(theta, (batch, len(extents), len(extents) + 1)))
+    frame = (batch, *extents, len(extents))
+
+    def column(at: int) -> Value:
+        return wide[..., at].reshape(batch, *[1] * len(extents), len(extents))
+
+    grid = column(-1)
+    for axis, extent in enumerate(extents, 1):
+        doubled = positions_along(frame, axis).astype(wide.dtype) * 2
+        if node["align_corners"]:
+            coordinates = doubled / dims.maximum(extent - 1, 1) - 1
+        else:
+            coordinates = (doubled + 1) / extent - 1
+        grid = grid + coordinates * column(len(extents) - axis)
+    return grid.astype(theta.dtype)

@@ -2,9 +2,11 @@
 
 from glowpy import ops
 from glowpy.graph import Dim, Value, dims, require
+from glowpy.loader.broadcasting import stretched
 from glowpy.loader.shapes import as_matrix, reshape_by, split_by_sizes
-from glowpy.loaders.onnx.call import Call, Item
+from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
+from glowpy.loaders.onnx.items import Item
 from glowpy.ops.arrays.shaping import broadcast_shapes
 from glowpy.ops.axes import normalize_axes, normalize_axis
 from glowpy.ops.dynamic.filtering import slice_between
@@ -28,9 +30,14 @@ def flatten(node: Call, x: Value) -> Value:
 
 @converter("Squeeze")
 def squeeze(node: Call, x: Value) -> Value:
-    # A size that is chosen at run time stays even if it is then one: a rank cannot vary.
-    ones = [axis for axis, size in enumerate(x.shape) if size == 1]
-    return ops.squeeze(x, node.ints("axes") if "axes" in node else ones)
+    def is_one(size: Dim) -> bool:
+        # A size with no bound yet will be converted again.
+        if dims.lower_bound(size) > 1 or dims.upper_bound(size) >= dims.UNBOUNDED:
+            return False
+        return node.decide(ops.equal(size, 1), is_optional=True)
+
+    listed = node.ints("axes") if "axes" in node else []
+    return ops.squeeze(x, listed or [axis for axis, size in enumerate(x.shape) if is_one(size)])
 
 
 @converter("Unsqueeze")
@@ -45,7 +52,8 @@ def transpose(node: Call, x: Value) -> Value:
 
 @converter("Expand")
 def expand(node: Call, x: Value) -> Value:
-    return ops.broadcast_to(x, broadcast_shapes(x.shape, tuple(node.dims("shape"))))
+    x, frame = stretched(x, ops.full(node.dims("shape"), 0))
+    return ops.broadcast_to(x, broadcast_shapes(x.shape, frame.shape))
 
 
 @converter("Tile", since=6)
@@ -84,11 +92,9 @@ def slice_tensor(node: Call, x: Value) -> Value:
         # Going back, ONNX moves a start before the first element onto it; Python takes nothing.
         earliest = -x.shape[axis]
         if isinstance(start, Value) or isinstance(end, Value):
-            first, name = (
-                ops.maximum(ops.as_value(start), earliest),
-                f"{node.size_name}_axis{axis % x.rank}",
-            )
-            x = slice_between(x, axis, first, ops.as_value(end), step, name)
+            start, end = ops.as_value(start), ops.as_value(end)
+            name, span = f"{node.size_name}_axis{axis % x.rank}", node.measurer.distance(start, end)
+            x = slice_between(x, axis, ops.maximum(start, earliest), end, step, name, span)
         else:
             x = ops.slice_axis(
                 x, axis, dims.maximum(start, earliest) if step < 0 else start, end, step
@@ -99,7 +105,7 @@ def slice_tensor(node: Call, x: Value) -> Value:
 @converter("Pad", since=2)
 def pad(node: Call, x: Value) -> Value:
     axes = node.ints("axes") if "axes" in node else list(range(x.rank))
-    amounts = node.dims("pads")
+    amounts = node.dims("pads", is_signed=True)
     require(len(amounts) == 2 * len(axes), f"{len(amounts)} pads do not suit {len(axes)} axes")
     pads: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
     for axis, before, after in zip(axes, amounts, amounts[len(axes) :], strict=False):
@@ -107,7 +113,7 @@ def pad(node: Call, x: Value) -> Value:
     mode = node.choice("mode", "constant", "edge", "reflect", "wrap")
     if mode != "constant":
         return ops.extend(x, pads, mode)
-    fill = "value" if node.opset < 11 else "constant_value"
+    fill = "value" if "value" in node else "constant_value"
     if fill not in node or node.tensor(fill).size == 0:
         return ops.pad(x, pads)
     return ops.pad(x, pads, node.tensor(fill, x.dtype).reshape(()))

@@ -57,7 +57,7 @@ def _halves(total: Dim, mode: str) -> tuple[Dim, Dim]:
     return (half, total - half) if mode == "SAME_UPPER" else (total - half, half)
 
 
-def _rounded_up(node: Call, x: Value, window: Window) -> Window:
+def rounded_up(node: Call, x: Value, window: Window) -> Window:
     """`ceil_mode` as more padding at the end, but never enough for a window to start in it."""
     if not node.get("ceil_mode") or _auto_pad(node) != "NOTSET":
         return window
@@ -102,7 +102,7 @@ def conv_transpose(node: Call, x: Value, filters: Value, bias: Value | None = No
 
 @converter("MaxPool")
 def max_pool(node: Call, x: Value) -> list[Value]:
-    window = _rounded_up(node, x, window_over(node, x, node["kernel_shape"]))
+    window = rounded_up(node, x, window_over(node, x, node["kernel_shape"]))
     pooled = ops.MaxPool(window)(x)
     if not node.wants(1):
         return [pooled]
@@ -119,12 +119,12 @@ def max_pool(node: Call, x: Value) -> list[Value]:
 def average_pool(node: Call, x: Value) -> Value:
     window = window_over(node, x, node["kernel_shape"])
     counted = window.pads if node.get("count_include_pad") and window.is_padded else None
-    return ops.AveragePool(_rounded_up(node, x, window), counted)(x)
+    return ops.AveragePool(rounded_up(node, x, window), counted)(x)
 
 
-@converter("LpPool", since=2)
+@converter("LpPool")
 def lp_pool(node: Call, x: Value) -> Value:
-    window = _rounded_up(node, x, window_over(node, x, node["kernel_shape"]))
+    window = rounded_up(node, x, window_over(node, x, node["kernel_shape"]))
     total = pool(ops.add, abs(widen(x)) ** node["p"], window)
     return ops.power(total, 1 / node["p"]).astype(x.dtype)
 
@@ -139,7 +139,7 @@ def global_max_pool(node: Call, x: Value) -> Value:
     return x.max(range(2, x.rank), keepdims=True)
 
 
-@converter("GlobalLpPool", since=2)
+@converter("GlobalLpPool")
 def global_lp_pool(node: Call, x: Value) -> Value:
     total = (abs(widen(x)) ** node["p"]).sum(range(2, x.rank), keepdims=True)
     return ops.power(total, 1 / node["p"]).astype(x.dtype)

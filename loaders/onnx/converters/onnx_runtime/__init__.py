@@ -1,0 +1,1 @@
+"""The operators that ONNX Runtime's tools write, and that ONNX does not define."""
