@@ -25,7 +25,7 @@ __all__ = ["Backend", "Prepared", "prepare", "run_model", "run_node", "supports_
 
 Run: TypeAlias = Callable[[Mapping[str, Array]], Mapping[str, Array]]
 
-_LONGEST_SHAPE = 32
+_LONGEST_SHAPE, _MOST_SCALES = 32, 8
 
 
 class Prepared(base.BackendRep):
@@ -166,4 +166,5 @@ def _declaration(name: str, x: Array) -> onnx.ValueInfoProto:
 
 
 def _may_be_a_shape(x: Array) -> bool:
-    return x.size == 1 or (x.dtype.kind == "i" and x.ndim <= 1 and x.size <= _LONGEST_SHAPE)
+    longest = {"i": _LONGEST_SHAPE, "f": _MOST_SCALES}.get(x.dtype.kind, 1)
+    return x.size == 1 or (x.ndim <= 1 and x.size <= longest)

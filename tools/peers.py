@@ -33,9 +33,13 @@ VERSIONS = {ONNX_RUNTIME: onnxruntime.__version__, OPENVINO: openvino.__version_
 _LOG_ERRORS_ONLY = 3
 
 
-def onnxruntime_runner(path: Path, threads: int = 1, shapes: Shapes | None = None) -> Runner:
+def onnxruntime_runner(
+    path: Path, threads: int = 1, shapes: Shapes | None = None, optimised: bool = True
+) -> Runner:
     """Load a model into ONNX Runtime, specialised to `shapes` if they are given."""
     options = onnxruntime.SessionOptions()
+    if not optimised:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = threads
     options.log_severity_level = _LOG_ERRORS_ONLY
     for dimension, size in named_dimensions(path, shapes or {}).items():

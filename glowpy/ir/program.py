@@ -219,10 +219,10 @@ class Program:
     """For the states that do not start as zeros, the constants that they start as."""
     input_scales: dict[str, Quantization] = field(default_factory=dict)
     output_scales: dict[str, Quantization] = field(default_factory=dict)
-    absent_axes: dict[str, Symbol] = field(default_factory=dict)
-    """For an output whose rank varies, the dimension whose bits mark the axes that it lacks."""
     entries: dict[str, Program] = field(default_factory=dict)
     """If it was linked from several programs: those, whose instructions it holds in turn."""
+    absent_axes: dict[str, Symbol] = field(default_factory=dict)
+    """For an output whose rank varies, the dimension whose bits mark the axes that it lacks."""
 
     @property
     def actions(self) -> list[Action]:

@@ -91,12 +91,12 @@ class Body:
         """The inputs that a caller must give. IR version 3 lists the initialisers too."""
         return [name for name in self.inputs if name not in self.initializers]
 
-    def operators(self) -> Iterator[str]:
+    def all_steps(self) -> Iterator[Step]:
         """Those of its subgraphs too."""
-        for step in self.producers.values():
-            yield step.operator
+        for step in dict.fromkeys(self.producers.values()):
+            yield step
             for subgraph in step.subgraphs:
-                yield from subgraph.operators()
+                yield from subgraph.all_steps()
 
     def names(self) -> set[str]:
         return {*self.inputs, *self.initializers, *self.producers}

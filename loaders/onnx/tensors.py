@@ -14,10 +14,18 @@ from glowpy.graph.types import TENSOR_TYPES
 from glowpy.loader.checks import check_shape
 from glowpy.loaders.onnx.structure import require_text
 from glowpy.ops.arrays.storage import bit_width
+from glowpy.spelling import spelled
 from glowpy.support import limits
 
 
+def strings_error() -> UnsupportedError:
+    remedy = f"if only some results need them, choose the others with {spelled('outputs')}"
+    return UnsupportedError(f"string tensors are unsupported; {remedy}")
+
+
 def element_type(code: int) -> DType:
+    if code == TensorProto.STRING:
+        raise strings_error()
     if code == TensorProto.UNDEFINED or code not in TensorProto.DataType.values():
         raise ModelError(f"{code} is not an ONNX element type")
     dtype: DType = np.dtype(helper.tensor_dtype_to_np_dtype(code))

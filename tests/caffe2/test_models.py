@@ -10,7 +10,8 @@ import pytest
 
 import glowpy
 from glowpy import ModelError, UnsupportedError, UsageError
-from glowpy.frontend.sources import open_model
+from glowpy.frontend import SizedModel
+from glowpy.options import ModelOptions
 from tests.caffe2.nets import arrays_in, described, fill, op, save
 from tests.compiling import assert_close
 from tests.sample_models import normal, parse
@@ -24,7 +25,8 @@ def lenet(cases, tmp_path):
 
 
 def inputs_of(source, **options):
-    return {k: (x.dtype.name, x.shape) for k, x in open_model(source, **options).inputs.items()}
+    inputs = SizedModel.open(source, ModelOptions(**options)).model.inputs
+    return {name: (x.dtype.name, x.shape) for name, x in inputs.items()}
 
 
 def test_every_way_to_name_the_nets(cases, lenet):

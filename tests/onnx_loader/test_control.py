@@ -66,9 +66,7 @@ def test_a_branch_that_the_shapes_do_not_suit_is_an_error_return(valid):
 def test_branches_that_cannot_be_joined_are_refused():
     with pytest.raises(ShapeError, match=r"node 'b' \(MatMul\)"):
         convert(branches("a = MatMul(x, x)", "b = MatMul(x, x)"), BOTH_WAYS[0])
-    with pytest.raises(UnsupportedError, match=r"node 'r' \(If\).*a rank cannot vary"):
-        convert(branches("a = Neg(x)", "b = ReduceSum<keepdims = 0>(x)"), BOTH_WAYS[0])
-    with pytest.raises(UnsupportedError, match="a sequence's length"):
+    with pytest.raises(UnsupportedError, match="a sequence, must have a fixed length"):
         convert(branches("a = SequenceConstruct(x)", "b = SequenceConstruct(x, x)"), BOTH_WAYS[0])
 
 
@@ -173,10 +171,10 @@ def test_only_a_sequence_that_changes_unrolls_a_loop():
     assert count(assert_runs_agree(steady, {"x": X}), Loop) == 1
 
 
-def test_a_loop_with_only_a_trip_count_ignores_its_bodys_condition():
+def test_a_loop_with_only_a_trip_count_heeds_its_bodys_condition():
     body = "again = Not(going) next = Add(h, h)"
     (y,) = run(looping(body, operands='m, "", x'), *trips(3))
-    np.testing.assert_array_equal(y, 8 * X)
+    np.testing.assert_array_equal(y, 2 * X)
 
 
 def test_scan_along_any_axes_in_any_directions():

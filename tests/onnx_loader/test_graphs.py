@@ -69,7 +69,7 @@ def test_unsupported_operators_are_listed_at_once():
     model = graph(
         "a = StringSplit(x) b = StringSplit(a) c = acme.Magic(b) d = local.F(c) y = Gelu(d) "
         "z = ImageDecoder(x)",
-        functions=function("F (p) => (q)", "q = ai.onnx.ml.Binarizer(p)"),
+        functions=function("F (p) => (q)", "q = ai.onnx.ml.CastMap(p)"),
     )
     with pytest.raises(UnsupportedError) as caught:
         run(model, X)
@@ -77,13 +77,8 @@ def test_unsupported_operators_are_listed_at_once():
         "Gelu (1 node, 'y')",
         "StringSplit (2 nodes, the first 'a')",
         "acme.Magic (1 node, 'c')",
-        "ai.onnx.ml.Binarizer (1 node, 'q')",
+        "ai.onnx.ml.CastMap (1 node, 'q')",
     ]
-
-
-def test_old_broadcasting_is_refused_and_not_misread():
-    with pytest.raises(UnsupportedError, match=r"Add.*opset 6"):
-        run(graph("y = Add<broadcast = 1, axis = 0>(x, x)", opset=6), X)
 
 
 def test_an_opset_from_the_future_is_refused():

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
-from glowpy.errors import RunError, UnsupportedError
+from glowpy.errors import RunError
 from glowpy.ops.views import ViewOp
 from tests.onnx_loader.models import (
     assert_agrees_at_every_size,
     assert_node_agrees,
+    assert_runs_agree,
     convert,
     floats,
     ints,
@@ -65,10 +66,10 @@ def test_a_scale_that_is_no_float_is_read_as_the_ratio_that_it_stands_for():
     assert_agrees_at_every_size("Resize", IMAGES, scales(1 / 3, 0.7), nearest_mode="floor")
 
 
-def test_a_scale_that_is_no_simple_ratio_needs_fixed_sizes():
-    model = node_model("Resize", X, scales(1, 0.4999))
-    with pytest.raises(UnsupportedError, match="needs a fixed size"):
-        convert(model, X, x=IMAGES)
+def test_a_scale_that_is_no_simple_ratio_gives_a_measured_size():
+    model = node_model("Resize", X, scales(1, 1.4999), nearest_mode="floor")
+    runs = [{"x": floats(1, 2, 3, width)} for width in (1, 2, 7, 9)]
+    assert_runs_agree(model, *runs, x=(1, 2, 3, ("W", 1, 9)))
 
 
 @pytest.mark.parametrize(("operator", "opset"), [("Upsample", 9), ("Resize", 10)])

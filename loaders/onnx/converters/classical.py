@@ -11,10 +11,9 @@ from glowpy.graph.types import FLOAT32, FLOATS, INT64
 from glowpy.loader.shapes import as_matrix
 from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
+from glowpy.loaders.onnx.tensors import strings_error
 
 DOMAIN = "ai.onnx.ml"
-
-_STRINGS = "string tensors are unsupported"
 
 
 def _softmax_of_nonzero(x: Value) -> Value:
@@ -55,18 +54,24 @@ def _linear(node: Call, x: Value, count: int) -> Value:
 
 @converter(f"{DOMAIN}.LinearRegressor")
 def linear_regressor(node: Call, x: Value) -> Value:
-    return _transformed(node, _linear(node, x, node["targets"]))
+    """As in ONNX Runtime, a single target gets no transform but PROBIT."""
+    y = _linear(node, x, node["targets"])
+    return _transformed(node, y) if node["targets"] > 1 or node["post_transform"] == "PROBIT" else y
 
 
 @converter(f"{DOMAIN}.LinearClassifier")
 def linear_classifier(node: Call, x: Value) -> list[Value | None]:
     """One row of coefficients tells two classes apart."""
     if node.get("classlabels_strings") and node.wants(0):
-        raise UnsupportedError(_STRINGS)
+        raise strings_error()
     scores = _linear(node, x, len(node["intercepts"]))
     labels = node.get("classlabels_ints") or range(max(2, dims.fixed(scores.shape[1])))
     if scores.shape[1] == 1:
-        winners, shown = (scores[:, 0] > 0).astype(INT64), ops.concatenate([1 - scores, scores], 1)
+        if node["post_transform"] == "PROBIT":
+            raise UnsupportedError("PROBIT of a single score is unsupported")
+        winners = (scores[:, 0] > 0).astype(INT64)
+        second = _transformed(node, scores) if node["post_transform"] == "LOGISTIC" else scores
+        shown = ops.concatenate([1 - second, second], 1)
     else:
         winners, shown = ops.argmax(scores, 1), _transformed(node, scores)
     return [ops.take(Constant(np.array(labels, INT64)), winners), shown]
@@ -144,7 +149,7 @@ def one_hot_encoder(node: Call, x: Value) -> Value:
 @converter(f"{DOMAIN}.LabelEncoder", since=2)
 def label_encoder(node: Call, x: Value) -> Value:
     if "values_strings" in node:
-        raise UnsupportedError(_STRINGS)
+        raise strings_error()
     keys, values = _listed(node, "keys"), _listed(node, "values")
     name = "default_float" if values.dtype in FLOATS else "default_int64"
     default = node.tensor("default_tensor" if "default_tensor" in node else name, values.dtype)

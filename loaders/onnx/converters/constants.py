@@ -3,12 +3,12 @@
 import numpy as np
 
 from glowpy import ops
-from glowpy.errors import UnsupportedError
 from glowpy.graph import Dim, Value, dims, require
 from glowpy.graph.types import FLOAT32, FLOATS, INT64, arithmetic_type
 from glowpy.loader.shapes import size_vector
 from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
+from glowpy.loaders.onnx.tensors import strings_error
 
 
 @converter("Constant")
@@ -16,7 +16,7 @@ def constant(node: Call) -> Value:
     require(len(node.attributes) == 1, "it must have exactly one value")
     (kind,) = node.attributes
     if "string" in kind:
-        raise UnsupportedError("string tensors are unsupported")
+        raise strings_error()
     return node.tensor(kind, FLOAT32 if "float" in kind else INT64 if "int" in kind else None)
 
 

@@ -55,7 +55,7 @@ def loop(node: Call, *inputs: Item | None) -> Sequence[Item]:
     initial = [item for item in inputs[2:] if item is not None]
     body = Body.of(node["body"])
     require(len(body.outputs) > len(initial), "its body does not give back its carried values")
-    if any("Sequence" in operator for operator in body.operators()):
+    if _varies_sequences(body):
         for argument in filter(node.__contains__, ("M", "cond")):
             node.measurer.prefer_binding(node.tensor(argument), argument)
         trips = node.folder.peek(node.tensor("M")) if "M" in node else None
@@ -64,9 +64,11 @@ def loop(node: Call, *inputs: Item | None) -> Sequence[Item]:
                 return _unrolled_loop(node, initial, _FEW_TRIPS)
     try:
         return _loop_at_run_time(node, initial, _only_appended(body, initial))
-    except StructureVariesError:
-        with _unless_unsupported():
-            return _unrolled_loop(node, initial, UNBOUNDED)
+    except UnsupportedError as error:
+        may_help = isinstance(error, StructureVariesError) or _varies_sequences(body)
+        if may_help and not isinstance(error, LimitError):
+            with _unless_unsupported():
+                return _unrolled_loop(node, initial, UNBOUNDED)
         raise
 
 
@@ -77,6 +79,17 @@ def _unless_unsupported() -> Iterator[None]:
     except UnsupportedError as error:
         if isinstance(error, LimitError):
             raise
+
+
+def _varies_sequences(body: Body) -> bool:
+    """Whether it changes a sequence's length, or reads one at a position that it works out."""
+    steps = list(body.all_steps())
+    computed = {name for step in steps if step.operator != "Constant" for name in step.proto.output}
+    return any(
+        step.operator in ("SequenceInsert", "SequenceErase")
+        or (step.operator == "SequenceAt" and step.reads[-1] in {*computed, *body.inputs})
+        for step in steps
+    )
 
 
 def _only_appended(body: Body, initial: Sequence[Item]) -> list[int]:

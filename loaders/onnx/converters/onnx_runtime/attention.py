@@ -114,11 +114,14 @@ def group_query_attention(
     total = node.dim("total_sequence_length", dims.upper_bound(capacity + rows))
     lengths = node.tensor("seqlens_k").reshape(batch, 1, 1, 1).astype(INT64) + 1
     # A first prompt may be padded on the right, and so be longer than its length.
-    before = ops.where(ops.equal(total, rows), 0, lengths - rows)
+    is_first = ops.equal(total, rows)
+    before = ops.where(is_first, 0, lengths - rows)
     positions = before + along(ops.arange(rows), 2, 4)
     if node["do_rotary"]:
-        given = node.optional("position_ids")
-        at = positions.reshape(batch, rows) if given is None else given
+        at = positions.reshape(batch, rows)
+        if (given := node.optional("position_ids")) is not None:
+            # Of a first prompt's positions, only the very first is read.
+            at = ops.where(is_first, at + given[:1, :1], stretched_to(given, at.shape))
         q, k = (_rotated(node, x, at, node["rotary_interleaved"]) for x in (q, k))
     k = _appended(node.optional("past_key"), k, before, total)
     v = _appended(node.optional("past_value"), v, before, total)

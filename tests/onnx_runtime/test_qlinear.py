@@ -9,14 +9,10 @@ from onnxruntime import quantization
 from glowpy.errors import ModelError
 from glowpy.loaders.onnx.converters.onnx_runtime.declaring import DOMAIN
 from tests.onnx_loader.models import compiled, convert, expected_of, floats, node_model, parse
+from tests.onnx_runtime.nodes import codes
 from tests.passes.test_integers import product_types
 
 BYTES = pytest.mark.parametrize("dtype", [np.uint8, np.int8])
-
-
-def codes(dtype, *shape, seed=0):
-    info = np.iinfo(dtype)
-    return np.random.default_rng([seed, *shape]).integers(info.min, info.max + 1, shape, dtype)
 
 
 def coding(dtype, scale, zero):
@@ -55,6 +51,20 @@ def assert_within_a_step(model, feeds, step=1.0):
         ("QLinearAveragePool", {"kernel_shape": [2, 3], "pads": [1] * 4, "channels_last": 1}),
         ("QLinearAveragePool", {"kernel_shape": [3, 3], "pads": [1] * 4, "count_include_pad": 1}),
         ("QLinearAveragePool", {"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1}),
+        (
+            "QLinearAveragePool",
+            {"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1, "count_include_pad": 1},
+        ),
+        (
+            "QLinearAveragePool",
+            {
+                "kernel_shape": [3, 3],
+                "strides": [3, 3],
+                "pads": [1] * 4,
+                "ceil_mode": 1,
+                "count_include_pad": 1,
+            },
+        ),
         ("QLinearAveragePool", {"kernel_shape": [2, 2], "auto_pad": "SAME_UPPER"}),
     ],
 )
