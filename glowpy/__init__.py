@@ -5,24 +5,14 @@
 >>> executable.save("bundle")
 """
 
-from importlib import import_module as _import_module
-from pathlib import Path as _Path
-from typing import TYPE_CHECKING
+# Nothing is imported that Python has not loaded: Ctrl-C here would still print a traceback.
+import os as _os
 
-from glowpy.errors import (
-    BundleError,
-    GlowError,
-    ModelError,
-    RunError,
-    ShapeError,
-    Status,
-    UnsupportedError,
-    UsageError,
-)
+TYPE_CHECKING = False
 
 # In a checkout, backends/ and loaders/ lie beside this package and not inside it.
-if not (_Path(__file__).parent / "backends").is_dir():
-    __path__.append(str(_Path(__file__).parent.parent))
+if not _os.path.isdir(f"{__path__[0]}/backends"):  # noqa: PTH112
+    __path__.append(_os.path.dirname(__path__[0]))  # noqa: PTH120
 
 __all__ = [
     "BundleError",
@@ -62,16 +52,29 @@ if TYPE_CHECKING:
         load_bundle,
         to_networkx,
     )
+    from glowpy.errors import (
+        BundleError,
+        GlowError,
+        ModelError,
+        RunError,
+        ShapeError,
+        Status,
+        UnsupportedError,
+        UsageError,
+    )
     from glowpy.graph import Module
     from glowpy.runtime import Context, Executable
 else:
     # The compiler is imported on first use, so that the command line starts at once.
     def __getattr__(name: str) -> object:
-        if name not in __all__:
+        from importlib import import_module
+
+        if name not in (*__all__, "errors"):
             raise AttributeError(f"module 'glowpy' has no attribute {name!r}")
-        if name in ("ops", "train"):
-            return _import_module(f"glowpy.{name}")
-        return getattr(_import_module("glowpy.api"), name)
+        if name in ("errors", "ops", "train"):
+            return import_module(f"glowpy.{name}")
+        is_error = name.endswith("Error") or name == "Status"
+        return getattr(import_module("glowpy.errors" if is_error else "glowpy.api"), name)
 
     def __dir__() -> list[str]:
         return __all__

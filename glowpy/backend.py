@@ -67,6 +67,8 @@ class Code:
     """Whether each entry has a form that is given its tensors' addresses."""
     aliases: Mapping[str, str] = field(default_factory=dict)
     """For some symbols, another name that the header gives to the code of shared libraries."""
+    can_stop: bool = False
+    """Whether it has a long loop, which ends early when its engine says so."""
 
     @property
     def needs(self) -> list[str]:

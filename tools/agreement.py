@@ -12,13 +12,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
+import onnx
 
 import glowpy
 from glowpy.options import Size
 from tests.cuda.emulating import emulated_backend
 from tools import peers, zoo
+from tools.zoo import cache
 from tools.zoo.inputs import Shapes, Tensors
 
 Pairs = Iterator[tuple[Tensors, Tensors]]
@@ -32,6 +35,8 @@ class Case:
     model: zoo.Model
     shapes: Mapping[str, Sequence[Size]]
     compare: Callable[[zoo.Model, peers.Runner, peers.Runner], Pairs]
+    edit: Callable[[zoo.Model], Path] = zoo.Model.path
+    """The file to compile."""
 
 
 def _at_sizes(
@@ -59,6 +64,55 @@ def _narrowband(model: zoo.Model, ours: peers.Runner, theirs: peers.Runner) -> P
     yield ours(inputs), theirs(inputs)
 
 
+def _decoding(model: zoo.Model, ours: peers.Runner, theirs: peers.Runner) -> Pairs:
+    """From an empty cache. Each engine carries its own, and keeps the first step's of the audio."""
+    feeds = [model.inputs(), model.inputs()]
+    for step in range(4):
+        results = ours(feeds[0]), theirs(feeds[1])
+        yield results
+        token = results[1]["logits"][:, -1:].argmax(-1)
+        for inputs, outputs in zip(feeds, results, strict=True):
+            kept = (
+                name
+                for name in outputs
+                if ".decoder." in name or (step == 0 and ".encoder." in name)
+            )
+            inputs |= {name.replace("present", "past_key_values"): outputs[name] for name in kept}
+            inputs |= {"input_ids": token, "use_cache_branch": np.array([True])}
+
+
+def _before_steps(graph: onnx.GraphProto) -> list[str]:
+    """The tensors in which a last bit can tip a code, or the angle of a spectrum near zero."""
+    made = {name for node in graph.node for name in node.output}
+    rounded = {node.input[0] for node in graph.node if node.op_type.startswith("DynamicQuantize")}
+    spectra = {node.output[0] for node in graph.node if node.op_type == "STFT"}
+    return sorted(made & rounded | spectra)
+
+
+def _in_pieces(model: zoo.Model, is_cut: bool = True) -> Path:
+    """The model with those tensors as further outputs. If it is cut, their readers get inputs."""
+
+    def write(folder: Path) -> None:
+        proto = onnx.load(model.path())
+        graph, names = proto.graph, _before_steps(proto.graph)
+        graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
+        for node in graph.node if is_cut else ():
+            node.input[:] = [f"given {name}" if name in names else name for name in node.input]
+        for name in names if is_cut else ():
+            graph.input.append(onnx.helper.make_tensor_value_info(f"given {name}", 1, None))
+        onnx.save(proto, folder / "model.onnx")
+
+    return cache.entry(f"{model.name}+{'cut' if is_cut else 'exposed'}", write) / "model.onnx"
+
+
+def _piece_by_piece(model: zoo.Model, ours: peers.Runner, theirs: peers.Runner) -> Pairs:
+    """Every piece starts from ONNX Runtime's values, so that one tipped code spreads no further."""
+    inputs = model.inputs()
+    seen = peers.onnxruntime_runner(_in_pieces(model, is_cut=False))(inputs)
+    inputs |= {f"given {name}": x for name, x in list(seen.items())[1:]}
+    yield ours(inputs), theirs(inputs)
+
+
 def _ranged(name: str, ranges: Sequence[Size], *samples: tuple[int, ...]) -> Case:
     """`ranges` and `samples` are for each input of that rank."""
     model = zoo.MODELS[name]
@@ -71,6 +125,11 @@ def _ranged(name: str, ranges: Sequence[Size], *samples: tuple[int, ...]) -> Cas
 
 _SILERO = zoo.MODELS["silero-vad"]
 _NARROWBAND = {**_SILERO.shapes, "input": (1, 288)}
+_KOKORO, _WHISPER = zoo.MODELS["kokoro-int8"], zoo.MODELS["whisper-decoder"]
+_WHISPER_RANGES = {
+    name: (1, 6, (0, 1500 if ".encoder." in name else 447), 64) if "past" in name else shape
+    for name, shape in _WHISPER.shapes.items()
+} | {"input_ids": (1, (1, 8))}
 
 CASES = {
     **{name: Case(m, m.shapes, partial(_at_sizes, [m.shapes])) for name, m in zoo.MODELS.items()},
@@ -84,6 +143,8 @@ CASES = {
     ),
     "piper-bounded": _ranged("piper", (1, (1, 128)), (1, 3), (1, 21), (1, 101)),
     "silero-vad-stream": Case(_SILERO, _SILERO.shapes, _streams),
+    "kokoro-int8": Case(_KOKORO, _KOKORO.shapes, _piece_by_piece, _in_pieces),
+    "whisper-decoder": Case(_WHISPER, _WHISPER_RANGES, _decoding),
     "silero-vad-8khz": Case(_SILERO, _NARROWBAND, _narrowband),
 }
 
@@ -91,7 +152,7 @@ CASES = {
 def check(case: Case, backend: str) -> tuple[float, float]:
     """The seconds that compiling takes, and the worst error as a share of the largest output."""
     model = case.model
-    path, started = model.path(), time.perf_counter()
+    path, started = case.edit(model), time.perf_counter()
     compiled = glowpy.compile(path, backend=backend, threads=1, shapes=case.shapes, dims=model.dims)
     seconds = time.perf_counter() - started
     pairs = case.compare(model, compiled.run, peers.onnxruntime_runner(path))

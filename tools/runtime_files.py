@@ -43,7 +43,7 @@ def _optimiser(level: str) -> Step:
     return optimise
 
 
-def _transformers(in_halves: bool = False, is_multi_head: bool = False) -> Step:
+def _transformers(is_multi_head: bool = False) -> Step:
     def optimise(source: Path, result: Path, _: object) -> None:
         from onnxruntime.transformers import fusion_options, optimizer
 
@@ -53,11 +53,26 @@ def _transformers(in_halves: bool = False, is_multi_head: bool = False) -> Step:
         model = optimizer.optimize_model(
             onnx.load(source), kind, optimization_options=options, opt_level=0
         )
-        if in_halves:
-            model.convert_float_to_float16(use_symbolic_shape_infer=False, keep_io_types=True)
         model.save_model_to_file(str(result))
 
     return optimise
+
+
+def _halves(source: Path, result: Path, _: object) -> None:
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    model = OnnxModel(onnx.load(source))
+    model.convert_float_to_float16(use_symbolic_shape_infer=False, keep_io_types=True)
+    model.save_model_to_file(str(result))
+
+
+def _upgrade(source: Path, result: Path, _: object) -> None:
+    """Scales by channel and 4-bit types need a later opset than some files have."""
+    model = onnx.load(source)
+    if next(x.version for x in model.opset_import if not x.domain) < 21:
+        model = onnx.version_converter.convert_version(model, 21)
+    model.ir_version = max(model.ir_version, 10)
+    onnx.save(model, result)
 
 
 def _dynamic(source: Path, result: Path, _: object) -> None:
@@ -107,14 +122,15 @@ TOOLS = {
     "extended": Tool((_optimiser("EXTENDED"),), is_timed=True),
     "transformers": Tool((_transformers(),), is_timed=True),
     "transformers-multi-head": Tool((_transformers(is_multi_head=True),), is_timed=True),
-    "transformers-float16": Tool((_transformers(in_halves=True),), 1e-2),
+    "transformers-float16": Tool((_transformers(), _halves), 1e-2),
+    "float16": Tool((_halves,), 1e-2),
     "dynamic": Tool((_dynamic,), _BYTES),
     "dynamic-extended": Tool((_dynamic, _optimiser("EXTENDED")), _BYTES),
     "transformers-dynamic": Tool((_transformers(), _dynamic), _BYTES),
-    "qdq-extended": Tool((_static("QDQ"), _optimiser("EXTENDED")), _BYTES),
+    "qdq-extended": Tool((_upgrade, _static("QDQ"), _optimiser("EXTENDED")), _BYTES),
     "qoperator": Tool((_static("QOperator"),), _BYTES),
     "4-bit": Tool((_low_bits(is_symmetric=True),)),
-    "4-bit-tables": Tool((_low_bits(op_types_to_quantize=("MatMul", "Gather")),)),
+    "4-bit-tables": Tool((_upgrade, _low_bits(op_types_to_quantize=("MatMul", "Gather")))),
     "8-bit": Tool((_low_bits(bits=8),)),
     "bitsandbytes": Tool((_bitsandbytes,)),
 }

@@ -9,14 +9,20 @@ from glowpy.backends.cpu.codegen.dots import activation_type
 from glowpy.backends.cpu.codegen.objects import build_object
 from glowpy.backends.cpu.passes.rules import RULES, read_tied_weights_in_place
 from glowpy.backends.cpu.passes.selection import select_kernels
+from glowpy.backends.cpu.program.driver import heeds_stop
 from glowpy.backends.cpu.program.entry import BundleWriter, embed_weights
 from glowpy.backends.cpu.program.instrumenting import step_info
 from glowpy.backends.cpu.runtime import peak
 from glowpy.backends.cpu.runtime.engine import NativeEngine
 from glowpy.backends.cpu.targets.names import best_first, cpu_names, resolve_target
+from glowpy.errors import UsageError
 from glowpy.graph import Array, Function
 from glowpy.ir import Program
 from glowpy.passes import Rule
+from glowpy.spelling import spelled
+
+# A program's code must reach all its data within 2 GiB, and needs some of that for itself.
+_MOST_EMBEDDED_BYTES = 2_000_000_000
 
 
 class CpuBackend(Backend):
@@ -40,6 +46,11 @@ class CpuBackend(Backend):
         return select_kernels(function, self.target, self.options)
 
     def build(self, program: Program, weights: Array) -> Engine:
+        if self.options.embed_weights and len(weights) > _MOST_EMBEDDED_BYTES:
+            raise UsageError(
+                f"the weights take {len(weights):,} bytes, and an object file holds at most "
+                f"{_MOST_EMBEDDED_BYTES:,}; leave out {spelled('embed_weights')}"
+            )
         writer = BundleWriter(program, weights, self.targets, self.options)
         contents = build_object(writer.write, self.target)
         if self.options.embed_weights:
@@ -49,8 +60,11 @@ class CpuBackend(Backend):
         needs = list(writer.levels)
         common = tuple(name for name in needs[0].features if all(name in n.features for n in needs))
         levels = tuple(Level(n.cpu, n.features) for n in needs) if len(needs) > 1 else ()
+        can_stop = any(heeds_stop(action, self.target) for action in program.actions)
         code = Code({".o": contents}, self.target.triple, cpu, common, info, levels)
-        return self.load(replace(code, takes_addresses=True, aliases=writer.exports.aliases))
+        return self.load(
+            replace(code, takes_addresses=True, aliases=writer.exports.aliases, can_stop=can_stop)
+        )
 
     def load(self, code: Code) -> Engine:
         return NativeEngine(code, self.options)

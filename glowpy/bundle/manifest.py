@@ -6,7 +6,7 @@ import hashlib
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
@@ -91,6 +91,7 @@ def manifest_fields(manifest: Manifest) -> dict[str, Any]:
         "other_entries": [_entry_fields(*item) for item in manifest.build.other_entries.items()],
         "code": list(manifest.code.files),
         "takes_addresses": manifest.code.takes_addresses,
+        "can_stop": manifest.code.can_stop,
         "aliases": dict(manifest.code.aliases),
         "sha256": dict(manifest.hashes),
     }
@@ -180,12 +181,13 @@ def _parse(fields: Any) -> Manifest:
     listed = _field(target, "levels", list) if "levels" in target else []
     levels = tuple(Level(_field(item, "cpu", str), _parse_features(item)) for item in listed)
     files = dict.fromkeys(map(str, _field(fields, "code", list)), b"")
-    # The first release wrote neither of these keys.
+    # The first release wrote none of these keys.
     aliases = _field(fields, "aliases", dict) if "aliases" in fields else {}
     takes_addresses = fields.get("takes_addresses") is True
     if any(word != legalised(str(word)) for word in (*aliases, *aliases.values())):
         raise ValueError("an alias is not valid")
     code = Code(files, triple, cpu, _parse_features(target), "", levels, takes_addresses, aliases)
+    code = replace(code, can_stop=fields.get("can_stop") is True)
     return Manifest(build, code, _field(fields, "sha256", dict))
 
 

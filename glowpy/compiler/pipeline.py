@@ -34,6 +34,7 @@ from glowpy.passes import (
 from glowpy.passes.concats import extend_concats
 from glowpy.passes.integers import blocks, conversions
 from glowpy.passes.integers.products import widen_product
+from glowpy.passes.rematerialize import rematerialize
 
 Passes: TypeAlias = dict[str, Callable[[Function], Function]]
 IrPass: TypeAlias = Callable[[Program], None]
@@ -60,7 +61,7 @@ def graph_passes(backend: Backend) -> Passes:
         "absorb": partial(absorb.absorb, simplify=_SIMPLIFY),
         LOWERED: extend_concats,
         "prepare for backend": partial(_prepare, backend=backend, rules=prepare),
-        "dequantize where read": conversions.dequantize_where_read,
+        "rematerialize": rematerialize,
         "fuse": partial(fuse, rules=backend.fusion),
         "lower conversions": partial(conversions.lower_in_groups, simplify=_SIMPLIFY),
     }

@@ -19,6 +19,9 @@ from glowpy.loaders.onnx.items import TensorSequence, as_list
 from glowpy.loaders.onnx.structure import Body, opset_versions, require_text
 from glowpy.loaders.onnx.tensors import TensorReader, element_type
 
+# ONNX Runtime runs a file that does not import these.
+_IMPLIED = {"com.microsoft": 1}
+
 
 class OnnxModel(Model):
     """An initialiser that is also an input is a constant, unless it is given a shape."""
@@ -63,7 +66,7 @@ class OnnxModel(Model):
         self._check_names(inputs, outputs or ())
         reserve_size_names(inputs.values())
         wanted = self._body.outputs if outputs is None else outputs
-        scope = Scope(ChainMap(dict(inputs)), opset_versions(self._proto.opset_import))
+        scope = Scope(ChainMap(dict(inputs)), _IMPLIED | opset_versions(self._proto.opset_import))
         conversion = Conversion(self._proto, self._tensors, self._bindable)
         items = conversion.convert(self._body, scope, wanted)
         values = {}

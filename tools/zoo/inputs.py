@@ -97,3 +97,24 @@ def phonemes(shapes: Shapes, rng: Generator) -> Tensors:
         "input_lengths": np.full(batch, length, np.int64),
         "scales": np.array([0, 1, 0], np.float32),  # Noise, duration, noise in the duration.
     }
+
+
+def styled_phonemes(shapes: Shapes, rng: Generator) -> Tensors:
+    """Kokoro's: random phonemes between two pads, in a random voice."""
+    ids = rng.integers(43, 160, shapes["input_ids"], np.int64)
+    ids[:, 0] = ids[:, -1] = 0
+    style = rng.normal(0, 0.1, shapes["style"]).astype(np.float32)
+    return {"input_ids": ids, "style": style, "speed": np.ones(1, np.float32)}
+
+
+def first_whisper_step(shapes: Shapes, rng: Generator) -> Tensors:
+    """A prompt, a random encoding, and caches that are not read."""
+    inputs: Tensors = {
+        name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()
+    }
+    start_of_transcript = 50258
+    prompt = np.broadcast_to(np.arange(shapes["input_ids"][1]), shapes["input_ids"])
+    return inputs | {
+        "input_ids": prompt + start_of_transcript,
+        "use_cache_branch": np.array([False]),
+    }

@@ -140,6 +140,32 @@ _TABLE = (
         dims={"ReduceMax": (0, 1024)},  # Frames of 256 samples: 12 seconds of speech.
         tolerance=1e-3,
     ),
+    Model(
+        "kokoro-int8",
+        "pretrained",
+        sources.hub_file("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model_quantized.onnx"),
+        {"input_ids": (1, 16), "style": (1, 256), "speed": (1,)},
+        inputs.styled_phonemes,
+        dims={"encoder_CumSum_at15": (0, 256)},  # Frames of 600 samples: 6 seconds of speech.
+        tolerance=1e-3,
+    ),
+    Model(
+        "whisper-decoder",
+        "pretrained",
+        sources.optimum(
+            "openai/whisper-tiny",
+            "automatic-speech-recognition-with-past",
+            "decoder_model_merged.onnx",
+        ),
+        {"input_ids": (1, 3), "encoder_hidden_states": (1, 1500, 384), "use_cache_branch": (1,)}
+        | {
+            f"past_key_values.{layer}.{side}.{part}": (1, 6, 0, 64)
+            for layer in range(4)
+            for side in ("decoder", "encoder")
+            for part in ("key", "value")
+        },
+        inputs.first_whisper_step,
+    ),
     _light("light-alexnet", "bvlc_alexnet", "data_0"),
     _light("light-densenet121", "densenet121", "data_0"),
     _light("light-inceptionv1", "inception_v1", "data_0"),

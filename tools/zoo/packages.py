@@ -6,7 +6,7 @@ import subprocess
 import sys
 import venv
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tools.zoo import cache
@@ -45,14 +45,21 @@ class Environment:
     with_dependencies: bool = True
     isolated: bool = False
     """A virtual environment of its own, where the default is a layer over the current one."""
+    on: "Environment | None" = field(default=None, repr=False)
+    """A layer beneath this one."""
 
     def run(self, script: Path, *arguments: str | Path) -> None:
         """Run a Python script that can import these packages."""
+        layers = [layer._folder() for layer in (self, self.on) if layer]
+        env = os.environ | {
+            "PYTHONPATH": "" if self.isolated else os.pathsep.join(map(str, layers))
+        }
+        _run(f"run {script.name}", self._python(layers[0]), script, *arguments, env=env)
+
+    def _folder(self) -> Path:
         # Other pins or another interpreter need a fresh installation.
         digest = hashlib.sha256(repr((self, sys.implementation.cache_tag)).encode()).hexdigest()
-        folder = cache.entry(f"environments/{self.name}-{digest[:8]}", self._install)
-        env = os.environ | {"PYTHONPATH": "" if self.isolated else str(folder)}
-        _run(f"run {script.name}", self._python(folder), script, *arguments, env=env)
+        return cache.entry(f"environments/{self.name}-{digest[:8]}", self._install)
 
     def _python(self, folder: Path) -> Path:
         if not self.isolated:

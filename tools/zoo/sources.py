@@ -21,6 +21,13 @@ _CALIBRATION_PHOTOS = 8
 _VISION = Environment("vision", ("timm==1.0.32", "torchvision==0.28.0"), with_dependencies=False)
 # Apart from torchvision, which transformers would find and fail to import.
 _TRANSFORMERS = Environment("transformers", ("transformers==5.27.1",))
+# optimum's own dependencies include torch.
+_OPTIMUM = Environment(
+    "optimum",
+    ("optimum==2.1.0", "optimum-onnx==0.1.0"),
+    with_dependencies=False,
+    on=Environment("transformers", ("transformers==4.57.6",)),
+)
 # Isolated because paddle2onnx needs an old onnx.
 _PADDLE = Environment(
     "paddle", ("paddlepaddle==3.3.1", "paddle2onnx==2.1.0", "packaging", "click"), isolated=True
@@ -88,6 +95,12 @@ def transformers(architecture: str, checkpoint: str) -> Source:
     """A pretrained transformers model."""
     script = _EXPORTERS / "from_transformers.py"
     return lambda destination: _TRANSFORMERS.run(script, architecture, checkpoint, destination)
+
+
+def optimum(checkpoint: str, task: str, filename: str) -> Source:
+    """One of the files that optimum exports of a pretrained model."""
+    script = _EXPORTERS / "from_optimum.py"
+    return lambda destination: _OPTIMUM.run(script, checkpoint, task, filename, destination)
 
 
 def _seeded(environment: Environment, script: str, size: int, *arguments: str) -> Source:

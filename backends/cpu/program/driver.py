@@ -23,10 +23,12 @@ from glowpy.backends.cpu.codegen.emitter import (
     constant_global,
     new_function,
 )
-from glowpy.backends.cpu.codegen.index import Index, Truth, greatest, least, negated, raw
+from glowpy.backends.cpu.codegen.index import Index, Truth, equals, greatest, least, negated, raw
 from glowpy.backends.cpu.program.regions import BASES, Regions, Side
 from glowpy.backends.cpu.program.steps import Callee, KernelCall
+from glowpy.backends.cpu.targets.target import Target
 from glowpy.errors import Status
+from glowpy.graph import dims
 from glowpy.ir import ALIGNMENT, Action, Branch, Check, Measure, Program, Region, Repeat, Step
 from glowpy.ir.nesting import Block, Nest, nested
 from glowpy.ir.program import Instruction
@@ -37,6 +39,16 @@ _POOL_THREADS, _POOL_PARALLEL_FOR, _POOL_CONTEXT = range(3)
 _FRAME_ROW, _FRAME_WORKERS, _FRAME_STATUS, _FRAME_SIZE = 40, 48, 56, 64
 # A step's row in the table: these words, and then its offsets.
 _ROW_CALLEE, _ROW_WORKERS, _ROW_STEP, _ROW_SIZE, _ROW_OFFSETS = range(5)
+
+STOP = -(2**31)
+"""As a pool's number of threads, it ends a run that is in a long loop."""
+_LONG_LOOP = 4096
+
+
+def heeds_stop(action: Action, target: Target) -> bool:
+    """Only where Python can run the code, and so be interrupted."""
+    is_long = isinstance(action, Repeat) and dims.upper_bound(action.trips) > _LONG_LOOP
+    return is_long and target.triple.startswith(("x86_64", "aarch64", "arm64"))
 
 
 class Driver:
@@ -122,6 +134,10 @@ class Driver:
             return (index.value < trips) & (self._scalar(loop) > 0 if loop.inputs else True)
 
         for _ in self.e.repeat_while(goes_on):
+            pool = self.context[1]
+            for _ in self.e.when(heeds_stop(loop, self.e.target) and self.e.is_given(pool)):
+                threads = self.e.builder.load_atomic(pool, "monotonic", 4, typ=I32)
+                self.e.fail_when(equals(self.e.integer(threads), STOP), Status.BAD_DIMENSION)
             self.dimensions.set(loop.index, index.value)
             self._block(body)
             index.value += 1

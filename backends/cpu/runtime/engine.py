@@ -2,6 +2,7 @@
 
 import ctypes
 import struct
+import threading
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -72,16 +73,9 @@ class NativeEngine(Engine):
         threads: int = 1,
         on_step: Callable[[int], None] | None = None,
     ) -> None:
-        entry, constants = self._entry, None if weights is None else _start_of(weights)
+        constants = None if weights is None else _start_of(weights)
         report = None if on_step is None else _OnStep(on_step)
-        # A small model runs in less time than Python takes over a context manager.
-        team = begin_run(threads)
-        try:
-            status = entry(constants, _start_of(mutable), _start_of(arena), team.pool, report)
-        finally:
-            end_run(team)
-        if status:
-            raise RunError(Status(status))
+        self._call(self._entry, (constants, _start_of(mutable), _start_of(arena)), threads, report)
 
     def run_in_place(
         self,
@@ -92,12 +86,23 @@ class NativeEngine(Engine):
         inputs: Sequence[Array | None],
         outputs: Sequence[Array | None],
     ) -> None:
-        entry = self._entry_with_addresses
-        constants = None if weights is None else _start_of(weights)
+        regions = (
+            None if weights is None else _start_of(weights),
+            _start_of(mutable),
+            _start_of(arena),
+        )
         tensors = _addresses(inputs), _addresses(outputs)
+        self._call(self._entry_with_addresses, (*regions, *tensors), threads)
+
+    def _call(self, entry: Any, before: tuple[Any, ...], threads: int, *after: Any) -> None:
+        """The pool goes between the other arguments."""
+        # A small model runs in less time than Python takes over a context manager.
         team = begin_run(threads)
         try:
-            status = entry(constants, _start_of(mutable), _start_of(arena), *tensors, team.pool)
+            if self.code.can_stop and threading.current_thread() is threading.main_thread():
+                status = team.run_interruptibly(lambda pool: entry(*before, pool, *after))
+            else:
+                status = entry(*before, team.pool, *after)
         finally:
             end_run(team)
         if status:

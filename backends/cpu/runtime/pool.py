@@ -10,8 +10,8 @@ import ctypes
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 
 from llvmlite import ir
@@ -27,6 +27,7 @@ from glowpy.backends.cpu.codegen.emitter import (
 )
 from glowpy.backends.cpu.codegen.index import Flag, Index, equals, raw
 from glowpy.backends.cpu.codegen.toolchain import emit_object, new_module
+from glowpy.backends.cpu.program.driver import STOP
 from glowpy.backends.cpu.runtime.loading import LoadedObject
 from glowpy.backends.cpu.targets.names import resolve_target
 from glowpy.ir import new_region
@@ -58,8 +59,29 @@ class Team:
         self.threads = threads
         self.pool: int | None = None
         """The address of its `glowpy_pool`. The caller alone needs none."""
+        self._pool = _Pool(1)
         if threads > 1:
             self._start()
+
+    def run_interruptibly(self, run: Callable[[int], int]) -> int:
+        """`run(pool)` on another thread, as Python handles no signal within compiled code."""
+        pool, statuses = _Pool.from_buffer_copy(self._pool), list[int]()
+        done = threading.Event()
+
+        def work() -> None:
+            statuses.append(run(ctypes.addressof(pool)))
+            done.set()
+
+        threading.Thread(target=work, name="glowpy run").start()
+        try:
+            done.wait()
+        finally:
+            pool.threads = STOP
+            # The run still writes to its caller's memory, so no second Ctrl-C may end this wait.
+            while not done.is_set():
+                with suppress(KeyboardInterrupt):
+                    done.wait()
+        return statuses[0]
 
     def _start(self) -> None:
         code = _code()

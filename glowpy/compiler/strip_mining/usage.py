@@ -40,6 +40,8 @@ class Usage:
                 self.outputs.add(owner)
                 # A kernel can too, unless the output has its axes in another order.
                 self.sizes[owner] *= not self._layout(root).is_dense
+                if self._is_read_anywhere(owner, nodes) and owner.node:
+                    self.last_read[owner] = nodes.index(owner.node)
             else:
                 self.last_read[owner] = len(nodes) - 1
 
@@ -58,6 +60,13 @@ class Usage:
 
     def owner(self, value: Value) -> Value:
         return self._owners.get(value, value)
+
+    def _is_read_anywhere(self, owner: Value, nodes: Sequence[Node]) -> bool:
+        """Whether all its readers take any strides, and so can read it in the output's place."""
+        readers = (node.op for node in nodes if owner in map(self.owner, node.operands))
+        return all(
+            isinstance(op, ViewOp) or (isinstance(op, Fused) and not op.anchor) for op in readers
+        )
 
     def _trust(self, whole: Program, nodes: Sequence[Node]) -> None:
         """Lower the estimates where the backend did better, by its order or by joining groups."""

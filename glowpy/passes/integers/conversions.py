@@ -1,16 +1,14 @@
 """Quantize and Dequantize as single element-wise steps, until kernels are chosen."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from glowpy.graph import Composite, Function, Node, Value
 from glowpy.graph.types import BYTES, FLOAT32, FLOATS
-from glowpy.ops.elementwise import Cast, Elementwise
 from glowpy.ops.layers.quantization import Conversion, Dequantize, Quantize, requantized
-from glowpy.ops.reductions import Reduce
 from glowpy.passes.constants import compact_array, uniform_value
 from glowpy.passes.fusion import Fused
-from glowpy.passes.rewrite import Replacement, Rule, rebuild, replace_nodes, rewrite, rule
+from glowpy.passes.rewrite import Replacement, Rule, rebuild, rewrite, rule
 
 
 @rule(Composite)
@@ -29,31 +27,6 @@ def hold_or_lower(op: Composite, *operands: Value) -> Replacement:
 @rule(Conversion)
 def lower_conversion(op: Conversion, *operands: Value) -> Value:
     return op.op.lower(*operands)
-
-
-def dequantize_where_read(function: Function) -> Function:
-    """Each reader of 8-bit values widens them itself, so that the tensor they share stays small.
-
-    It comes just before fusion, as a rewrite would merge the copies again.
-    """
-    shared = {n.result for n in function.nodes if _widens(n) and len(function.users[n.result]) > 1}
-
-    def replace(node: Node, new: Callable[[Value], Value]) -> Replacement:
-        def own(value: Value) -> Value:
-            if value.node is None or value not in shared:
-                return new(value)
-            return value.node.with_operands(map(new, value.operands)).result
-
-        if not isinstance(node.op, Elementwise | Reduce) or shared.isdisjoint(node.operands):
-            return None
-        return node.with_operands(map(own, node.operands)).result
-
-    return replace_nodes(function, replace) if shared else function
-
-
-def _widens(node: Node) -> bool:
-    is_conversion = isinstance(node.op, Cast | Conversion) and node.operands[0].dtype in BYTES
-    return is_conversion and node.result.dtype.itemsize > 1
 
 
 def lower_in_groups(function: Function, simplify: Sequence[Rule]) -> Function:

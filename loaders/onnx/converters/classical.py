@@ -98,7 +98,7 @@ def support_vector_regressor(node: Call, x: Value) -> Value:
 def scaler(node: Call, x: Value) -> Value:
     real = x if x.dtype in FLOATS else x.astype(FLOAT32)
     offset, scale = (node.tensor(name, real.dtype) for name in ("offset", "scale"))
-    return ops.multiply(real - offset, scale).astype(FLOAT32)
+    return ops.cast((real - offset) * scale, FLOAT32)
 
 
 @converter(f"{DOMAIN}.Normalizer")

@@ -103,7 +103,7 @@ def _unpacked(node: Call, packed: Array, count: int | None = None) -> Array:
     codes &= 2**bits - 1
     codes = codes.reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits)
     require((count or 0) <= codes.shape[-1], f"it has too few codes for rows of {count}")
-    return codes[..., :count].view(_CODE_TYPES[bits])
+    return np.asarray(codes[..., :count].view(_CODE_TYPES[bits]))
 
 
 def _dequantized(node: Call, codes: Value, scales: Value, axis: int) -> Value:
