@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from glowpy.errors import UnboundSizeError
+from glowpy.errors import ShapeError, UnboundSizeError
 from glowpy.graph import Function, Placeholder, Symbol, TensorType, dims
 from glowpy.graph.composite import bodies_within
 from glowpy.graph.tracing import Findings, bound_name, measuring
@@ -83,16 +83,21 @@ def convert(
         check_shape(type.shape, f"input {name!r}")
     inputs = {name: Placeholder(type, name) for name, type in types.items()}
 
-    def guessing(guess: int) -> Conversion:
-        with measuring(bounds) as scope:
-            scope.guess = guess
-            results = model.convert(inputs, outputs)
-        function = Function(inputs.values(), results, measures=scope.measures)
-        return Conversion(function, sorted(set(map(bound_name, scope.names))), scope.findings)
+    def first_that_suits(guess: int) -> Conversion:
+        while True:
+            try:
+                with measuring(bounds) as scope:
+                    scope.guess = guess
+                    results = model.convert(inputs, outputs)
+            except ShapeError:  # A node may need more than was guessed.
+                if not scope.findings.guessed or guess >= FIRST_GUESS**2:
+                    raise
+                guess *= 2 if guess < FIRST_GUESS else 16
+            else:
+                function = Function(inputs.values(), results, measures=scope.measures)
+                names = sorted(set(map(bound_name, scope.names)))
+                return Conversion(function, names, scope.findings)
 
-    conversion = guessing(FIRST_GUESS)
-    return (
-        guessing(1)
-        if round(conversion.degree(conversion.findings.guessed)) > MOST_DEGREE
-        else conversion
-    )
+    conversion = first_that_suits(FIRST_GUESS)
+    is_steep = round(conversion.degree(conversion.findings.guessed)) > MOST_DEGREE
+    return first_that_suits(1) if is_steep else conversion

@@ -1,5 +1,6 @@
 """Rules about shapes that the formats have in common."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from fractions import Fraction
@@ -39,23 +40,24 @@ def reshape_by(
     require(all(dims.upper_bound(size) >= -1 for size in known), f"{shape} is not a shape")
     if zero_copies:
         require(0 not in shape[x.rank :], f"the shape {shape} copies an axis that {x.type} lacks")
-        shape[: x.rank] = (
-            _unless_zero(n, own, x, shape) for n, own in zip(sizes, x.shape, strict=False)
-        )
+        shape[: x.rank] = (_unless_zero(x, sizes, axis) for axis in range(min(x.rank, len(sizes))))
     return x.reshape(shape) if len(known) == len(shape) else reshape_to(x, shape, name)
 
 
-def _unless_zero(size: Dim | Value, own: Dim, x: Value, shape: list[Dim | Value]) -> Dim | Value:
+def _unless_zero(x: Value, sizes: Sequence[Dim | Value], axis: int) -> Dim | Value:
+    size, own = sizes[axis], x.shape[axis]
     if isinstance(size, Value):
         return ops.where(ops.equal(size, 0), own, size)
     if size == 0:
         return own
     if dims.lower_bound(size) != 0 or size == own:
         return size
-    # If `x` is then empty and nothing can be, a copied size is an error: keep the simple shape.
-    if -1 not in shape and dims.exact_quotient(x.size, size) is not None:
-        return size
     copied = own * (1 - dims.minimum(size, 1))
+    known = [n for n in sizes if not isinstance(n, Value) and n != -1]
+    if len(known) == len(sizes) and dims.exact_quotient(x.size, size) is not None:
+        # `x` is then empty, so a copy is an error unless another size stays zero. Keep the zero.
+        others = map(dims.maximum, known, [*x.shape, *[0] * len(known)])
+        copied *= 1 - functools.reduce(dims.minimum, replaced(list(others), axis), 1)
     return size if dims.upper_bound(copied) == 0 else dims.maximum(size, copied)
 
 

@@ -81,13 +81,13 @@ class Conversion:
             if name in body.initializers and name not in scope.items.maps[0]:
                 scope.items[name] = Constant(self._tensors.read(body.initializers[name]), name)
         scope = replace(scope, needed=needed, unrounded=unrounded_names(steps))
-        self._run(steps, scope, wanted, are_outputs=scope.depth == 0)
+        self._run(steps, scope, wanted, is_last=True)
         return _found(scope, wanted)
 
     def _run(
-        self, steps: Sequence[Step], scope: Scope, wanted: Sequence[str], are_outputs: bool
+        self, steps: Sequence[Step], scope: Scope, wanted: Sequence[str], is_last: bool
     ) -> None:
-        """Put the `wanted` tensors into `scope`."""
+        """Put the `wanted` tensors into `scope`. Unless `is_last`, other steps will read them."""
         while steps:
             waiting: dict[Step, Question | None] = {}
             undecided: set[str] = set()
@@ -101,9 +101,7 @@ class Conversion:
                     waiting[step] = fork.question
                 undecided.update(step.proto.output)
             question = next(iter(waiting.values()), None)
-            steps = (
-                self._fork(question, list(waiting), scope, wanted, are_outputs) if question else ()
-            )
+            steps = self._fork(question, list(waiting), scope, wanted, is_last) if question else ()
 
     def _fork(
         self,
@@ -111,7 +109,7 @@ class Conversion:
         steps: Sequence[Step],
         scope: Scope,
         wanted: Sequence[str],
-        are_outputs: bool,
+        is_last: bool,
     ) -> Sequence[Step]:
         """Convert the first steps for both answers, until the ranks agree, and return the rest."""
 
@@ -121,26 +119,34 @@ class Conversion:
             inner = replace(scope, items=scope.items.new_child(), answers=answers)
             try:
                 with self._measurer.body():
-                    self._run(steps[:count], inner, live, are_outputs and not rest)
+                    self._run(steps[:count], inner, live, at_end)
             except (ModelError, UnsupportedError) as error:
                 is_final = isinstance(error, RankVariesError | LimitError)
                 if answer and question.is_optional and not is_final:
                     raise _InvalidCaseError from error
                 raise
             items = _found(inner, live)
-            if rest and any(map(self._is_known_shape, items)):
+            if not at_end and any(map(self._is_known_shape, items)):
                 raise RankVariesError  # It would not be known behind the join.
             return items
 
         name, count = size_name(_origin_name(steps[0], scope)), 1
         while True:
             rest = steps[count:]
+            at_end = is_last and not rest
             read = {*wanted, *(name for step in rest for name in step.reads)}
             live = [name for step in steps[:count] for name in step.proto.output if name in read]
             try:
                 with origin(_origin_name(steps[0], scope)):
-                    if are_outputs and not rest:
-                        items = join_outputs(question, case, name, live)
+                    if at_end and scope.depth == 0:
+                        # Only the outermost fork's dimensions are seen, and named for the outputs.
+                        is_inner = len(scope.items.maps) > 1
+                        items = join_outputs(
+                            question,
+                            case,
+                            name,
+                            [f"inner_{name}"] * len(live) if is_inner else live,
+                        )
                     else:
                         items = join(question, case, name)
             except _InvalidCaseError:
@@ -150,7 +156,7 @@ class Conversion:
                 if rest:
                     count *= 2
                     continue
-                if scope.depth > 0 and self._is_known_outside(question.truth):
+                if at_end and scope.depth > 0 and self._is_known_outside(question.truth):
                     raise ForkError(question) from None
                 with self._blaming(steps[0], scope):
                     raise

@@ -8,8 +8,9 @@ import onnx
 import pytest
 
 import glowpy
+from glowpy.backends import cpu
 from glowpy.support import mapped
-from tests.sample_models import normal, parse
+from tests.sample_models import normal, parse, scaling
 
 WIDTH, LAYERS = 501, 24
 
@@ -51,3 +52,9 @@ def test_a_temporary_folder_that_fails_is_named(model, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
     with pytest.raises(glowpy.UsageError, match=r"absent.*TMPDIR"):
         glowpy.compile(model)
+
+
+def test_weights_that_no_object_can_hold_are_refused_with_the_limit(monkeypatch):
+    monkeypatch.setattr(cpu, "_MOST_EMBEDDED_BYTES", 100)
+    with pytest.raises(glowpy.UsageError, match="holds at most 100; leave out embed_weights"):
+        glowpy.compile(scaling(), embed_weights=True)

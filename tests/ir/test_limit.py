@@ -12,6 +12,7 @@ import glowpy
 from glowpy import ops
 from glowpy.cli import commands
 from glowpy.compiler.strip_mining.limit import arena_bytes
+from glowpy.graph import Constant
 from glowpy.ir import Call, Copy, Region
 from glowpy.ops.arrays.tiling import repeat
 from glowpy.ops.control import cond, loop
@@ -32,6 +33,7 @@ from tests.compiling import (
 from tests.cuda.emulating import emulated_backend
 from tests.differential.test_random_graphs import oracle
 from tests.ir.limits import least_arena, loops, unlimited_arena, weights
+from tests.sample_models import normal
 
 FASHION = Path(__file__).parents[2] / "examples" / "fashion" / "fashion.onnx"
 BACKENDS = pytest.mark.parametrize("backend", ["interpreter", "cpu"])
@@ -246,3 +248,18 @@ def test_sizes(amount, count):
 def test_what_is_no_size(amount):
     with pytest.raises(glowpy.UsageError, match="it must be a number of bytes"):
         byte_count(amount, "it")
+
+
+def test_an_output_that_is_also_reduced_is_read_where_it_lies():
+    def least_arena(is_pooled):
+        def build(x):
+            for seed, shape in enumerate([(16, 3, 3, 3), (16, 16, 3, 3), (3, 16, 3, 3)]):
+                window = ops.Window.of((3, 3), pads=[(1, 1)] * 2)
+                x = ops.Relu()(ops.Conv(window)(x, Constant(normal(*shape, seed=seed))))
+            return [x, x.max((2, 3))] if is_pooled else x
+
+        with pytest.raises(MemoryLimitError) as caught:
+            plan(function_of(build, (1, 3, 2160, 3840)), "cpu", memory_limit=1, threads=1)
+        return caught.value.needed
+
+    assert least_arena(True) == least_arena(False) < 2_000_000

@@ -125,7 +125,7 @@ IDIOMS = {
         where=lambda x: torch.where(x > 0, x, x.exp()),
         masked_fill=lambda x: x.masked_fill(x < 0, -9.0),
         clamp=lambda x: x.clamp(-0.5, 0.7),
-        rounding=lambda x: (x * 4).round() + (x * 3).floor() + (x * 5).trunc(),
+        rounding=lambda x: (x * 4).round() + (x * 3).floor() + (x * 5).ceil(),
         remainder=lambda x: x % 0.75 + x.fmod(-0.75),
         to_integers=lambda x: (x * 9).long() // 4 % 3,
         atan2=lambda x: torch.atan2(x, x.flip(-1)),
@@ -158,7 +158,7 @@ IDIOMS = {
     **_on(
         IDS,
         one_hot=lambda ids: F.one_hot(ids, 10),
-        padding_mask=lambda ids: (ids != 0).cumsum(1) * (ids != 0),
+        padding_mask=lambda ids: (ids != 0).long().cumsum(1) * (ids != 0),
         sequence_mask=lambda ids: torch.arange(ids.shape[1]) < (ids > 4).sum(1, keepdim=True),
         scatter_add=lambda ids: torch.zeros(ids.shape[0], 10).scatter_add(1, ids, ids.float()),
         bits=lambda ids: torch.div(ids - 5, 2, rounding_mode="trunc") + (ids - 5) % 3,

@@ -196,10 +196,12 @@ def _survey(step: Step, initial: Sequence[Value], trips: int, name: str) -> _Sur
             break
         changing |= found
 
-    bounds = {}
+    bounds: dict[_Place, int] = {}
+    twins: dict[tuple[Dim, Dim], int] = {}
     for place, symbol in changing.items():
         start, end = (_size_at(values, place) for values in (initial, carried))
-        bounds[place] = size_bound(_size_name(name, place), _reach(start, symbol.dim, end, trips))
+        reach = twins.get((start, end)) or _reach(start, symbol.dim, end, trips)
+        bounds[place] = twins[start, end] = size_bound(_size_name(name, place), reach)
     largest = {symbol: bounds[place] for place, symbol in changing.items()}
     local = {index, *changing.values(), *body.measures}
     row_bounds = {

@@ -114,7 +114,7 @@ def normalizer(node: Call, x: Value) -> Value:
 
 @converter(f"{DOMAIN}.Binarizer")
 def binarizer(node: Call, x: Value) -> Value:
-    return (x.astype(FLOAT32) > node["threshold"]).astype(x.dtype)
+    return ops.less(node["threshold"], x.astype(FLOAT32)).astype(x.dtype)
 
 
 @converter(f"{DOMAIN}.Imputer")

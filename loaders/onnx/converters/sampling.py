@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from glowpy import ops
-from glowpy.graph import Dim, Value, dims, require
+from glowpy.graph import Dim, Value, require
 from glowpy.graph.types import FLOAT32, FLOATS, INT64
 from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
@@ -165,7 +165,7 @@ def _cell_members(first: Value, last: Value, cells: int, extent: Dim) -> Value:
 
 @converter("AffineGrid")
 def affine_grid(node: Call, theta: Value) -> Value:
-    """ONNX's function body squeezes away an axis of one, and divides by zero there."""
+    """ONNX's function body fails on an axis of one. Aligned, ONNX Runtime puts that at the end."""
     batch, _, *extents = node.dims("size")
     wide = widen(expect(theta, (batch, len(extents), len(extents) + 1)))
     frame = (batch, *extents, len(extents))
@@ -177,7 +177,7 @@ def affine_grid(node: Call, theta: Value) -> Value:
     for axis, extent in enumerate(extents, 1):
         doubled = positions_along(frame, axis).astype(wide.dtype) * 2
         if node["align_corners"]:
-            coordinates = doubled / dims.maximum(extent - 1, 1) - 1
+            coordinates = ops.where(ops.equal(extent, 1), 1, doubled / (extent - 1) - 1)
         else:
             coordinates = (doubled + 1) / extent - 1
         grid = grid + coordinates * column(len(extents) - axis)

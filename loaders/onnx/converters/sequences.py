@@ -97,6 +97,13 @@ def concatenate(node: Call, sequence: TensorSequence) -> Value:
         return (ops.stack if node["new_axis"] else ops.concatenate)(sequence.tensors, node["axis"])
     x, name = sequence.rows, node.size_name
     axis = normalize_axis(node["axis"], x.rank - 1 + node["new_axis"])
+    if dims.lower_bound(sequence.length) < 1:  # Joining nothing is an error, as when it is known.
+        measure(
+            ops.as_value(sequence.length),
+            f"{name}_length",
+            max(1, dims.upper_bound(sequence.length)),
+            1,
+        )
     joined = None if node["new_axis"] else sequence.sizes.get(axis)
     for other, sizes in sequence.sizes.items():
         if sizes is not joined:  # Sizes that differ leave one that is out of range.

@@ -52,7 +52,9 @@ def transpose(node: Call, x: Value) -> Value:
 
 @converter("Expand")
 def expand(node: Call, x: Value) -> Value:
-    x, frame = stretched(x, ops.full(node.dims("shape"), 0))
+    x, frame = stretched(x, given := ops.full(node.dims("shape"), True))
+    if frame is not given:  # The check of its sizes must not be dropped with it.
+        return ops.where(frame, x, x)
     return ops.broadcast_to(x, broadcast_shapes(x.shape, frame.shape))
 
 
