@@ -27,12 +27,13 @@ from tests.differential.trials import Trial
 
 Record: TypeAlias = dict[str, Any]
 
+MOST_NODES = 60
 _PATIENCE_SECONDS = 60
 
 
 def attempt(seed: int) -> Record:
     signal.alarm(_PATIENCE_SECONDS)  # This ends the process even inside compiled code.
-    trial, start = Trial(seed), time.process_time()
+    trial, start = Trial(seed, MOST_NODES), time.process_time()
     try:
         trial.run()
     except Exception as error:
@@ -91,7 +92,7 @@ def main() -> None:
     parser.add_argument("--retry", action="store_true")
     options = parser.parse_args()
     if options.seed is not None:
-        trial = Trial(options.seed)
+        trial = Trial(options.seed, MOST_NODES)
         try:
             trial.run()
         finally:

@@ -1,5 +1,7 @@
 """A batch that was exported as fixed, and is freed."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -17,25 +19,44 @@ WEIGHTS |= {"wi": normal(1, 16, 4), "wr": normal(1, 16, 4, seed=1)}
 def model_of(batch, shape, nodes, **constants):
     """In `constants`, "B" stands for the exported batch, which the exporter has baked in."""
     baked = {k: np.array([batch if n == "B" else n for n in v]) for k, v in constants.items()}
-    read = {name: array for name, array in WEIGHTS.items() if f" {name}" in nodes}
+    read = {name: array for name, array in WEIGHTS.items() if name in re.findall(r"\w+", nodes)}
     return parse(f"g (float[{batch},{shape}] x) => (y) {{ {nodes} }}", **read, **baked)
 
 
 MODELS = {
-    "classifier": ("3,6,6", "c = Conv(x, k) r = Relu(c) p = GlobalAveragePool(r) f = Reshape(p, rows) "
-                   "l = Gemm(f, w) y = Softmax(l)", {"rows": ["B", -1]}),
-    "tokens as rows": ("3,4", "f = Reshape(x, rows) l = Gemm(f, w) g = Sigmoid(l) y = Reshape(g, back)",
-                       {"rows": [-1, 4], "back": ["B", 3, 5]}),
-    "time first": ("3,4", "s = Transpose<perm = [1, 0, 2]>(x) h = Reshape(s, heads) "
-                   "q = Transpose<perm = [1, 0, 2]>(h) u = Transpose<perm = [1, 2, 0]>(h) a = MatMul(q, u) "
-                   "p = Softmax(a) y = Reshape(p, back)", {"heads": [3, -1, 2], "back": ["B", 2, 3, 3]}),
-    "class token": ("3,4", "one = Constant<value_floats = [1.0, 2.0, 3.0, 4.0]>() c = Expand(one, frame) "
-                    "j = Concat<axis = 1>(c, x) y = MatMul(j, v)", {"frame": ["B", 1, 4]}),
-    "recurrent": ("3,4", "s = Transpose<perm = [1, 0, 2]>(x) z = ConstantOfShape(state) "
-                  "all = LSTM<hidden_size = 4>(s, wi, wr, , , z, z) q = Squeeze(all, way) "
-                  "y = Transpose<perm = [1, 0, 2]>(q)", {"state": [1, "B", 4], "way": [1]}),
+    "classifier": (
+        "3,6,6",
+        """c = Conv(x, k) r = Relu(c) p = GlobalAveragePool(r) f = Reshape(p, rows)
+        l = Gemm(f, w) y = Softmax(l)""",
+        {"rows": ["B", -1]},
+    ),
+    "tokens as rows": (
+        "3,4",
+        "f = Reshape(x, rows) l = Gemm(f, w) g = Sigmoid(l) y = Reshape(g, back)",
+        {"rows": [-1, 4], "back": ["B", 3, 5]},
+    ),
+    "time first": (
+        "3,4",
+        """s = Transpose<perm = [1, 0, 2]>(x) h = Reshape(s, heads)
+        q = Transpose<perm = [1, 0, 2]>(h) u = Transpose<perm = [1, 2, 0]>(h) a = MatMul(q, u)
+        p = Softmax(a) y = Reshape(p, back)""",
+        {"heads": [3, -1, 2], "back": ["B", 2, 3, 3]},
+    ),
+    "class token": (
+        "3,4",
+        """one = Constant<value_floats = [1.0, 2.0, 3.0, 4.0]>() c = Expand(one, frame)
+        j = Concat<axis = 1>(c, x) y = MatMul(j, v)""",
+        {"frame": ["B", 1, 4]},
+    ),
+    "recurrent": (
+        "3,4",
+        """s = Transpose<perm = [1, 0, 2]>(x) z = ConstantOfShape(state)
+        all = LSTM<hidden_size = 4>(s, wi, wr, , , z, z) q = Squeeze(all, way)
+        y = Transpose<perm = [1, 0, 2]>(q)""",
+        {"state": [1, "B", 4], "way": [1]},
+    ),
     "lookup": ("3,4", "i = ArgMax<axis = 2, keepdims = 0>(x) e = Gather(t, i) y = Add(e, x)", {}),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("backend", ["interpreter", "cpu"])

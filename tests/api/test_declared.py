@@ -60,7 +60,8 @@ def test_a_seed_starts_a_sequence_of_draws(backend, caplog):
     found = draws(first)
     assert len(set(found)) == 3
     assert (draws(again), draws(later, 2)) == (found, found[1:])
-    assert draws(context := first.context()) == found
+    context = first.context()
+    assert draws(context) == found
     context.reset()
     assert draws(context) == found
     assert list(first.outputs) == ["y"] and not caplog.records

@@ -22,6 +22,7 @@ from glowpy.ir import Call
 from glowpy.quantize import Numerics
 from tests.compiling import CPUS, Runner
 from tests.differential.graphs import BOUNDS, IntegerGraph, QuantisedGraph, WideGraph, integers
+from tests.differential.graphs.builder import node_count
 from tests.differential.oracles import distances, rounding_spread, second_opinions
 from tests.safety import abuse
 
@@ -61,7 +62,8 @@ def _features_of(program):
 class Trial:
     """`run` raises if anything is wrong. `facts` says what was tried, and how it went."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, most_nodes=None):
+        self.most_nodes = most_nodes
         self.seed, self.kind = seed, KINDS[seed % len(KINDS)]
         self.rng = np.random.default_rng([seed, 1])
         self.facts = {"kind": self.kind}
@@ -91,12 +93,15 @@ class Trial:
         self.precision = self.kind if self.kind in _TOLERANCES else "float32"
         if self.kind == "integers":
             dtype = self._choose("type", [dtype.name for dtype in integers.TYPES])
-            graph = IntegerGraph(self.seed, is_bounded, dtype)
+            graph = IntegerGraph(self.seed, is_bounded, dtype, self.most_nodes)
         elif self.kind == "quantised":
-            graph = QuantisedGraph(self.seed, is_bounded, self.rng.random() < 0.75)
+            graph = QuantisedGraph(self.seed, is_bounded, self.rng.random() < 0.75, self.most_nodes)
         else:
             graph = WideGraph(
-                self.seed, is_bounded, getattr(ml_dtypes, self.precision, self.precision)
+                self.seed,
+                is_bounded,
+                getattr(ml_dtypes, self.precision, self.precision),
+                self.most_nodes,
             )
         # The last outputs become the inputs' next values.
         states = list(graph.inputs) if self._choose("state", [False, False, True]) else []
@@ -113,6 +118,7 @@ class Trial:
             outputs=outputs, updates=dict(zip(function.inputs, updates, strict=False))
         )
         self.facts["exact"] = graph.is_exact
+        self.facts["nodes, to the next ten"] = -(-node_count(graph.nodes) // 10) * 10
 
     def _narrowed(self, function):
         if self.kind == "--precision":

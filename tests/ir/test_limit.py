@@ -11,7 +11,7 @@ from click.testing import CliRunner
 import glowpy
 from glowpy import ops
 from glowpy.cli import commands
-from glowpy.compiler.strip_mining.limit import arena_bytes
+from glowpy.compiler.strip_mining.limit import MemoryLimitError, arena_bytes
 from glowpy.graph import Constant
 from glowpy.ir import Call, Copy, Region
 from glowpy.ops.arrays.tiling import repeat

@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 from glowpy import ops
+from glowpy.backend import BuildOptions
+from glowpy.backends.cpu import CpuBackend
+from glowpy.compiler.pipeline import compile_function
 from glowpy.compiler.strip_mining.limit import arena_bytes
 from glowpy.passes import rematerialize
 from tests.compiling import assert_backend_agrees, bounded, function_of, plan
@@ -38,7 +41,7 @@ MASKS = pytest.mark.parametrize("mask", [causal, padded, sliced])
 @MASKS
 def test_a_shared_mask_takes_no_memory(mask):
     masked, plain = (
-        arena_bytes(plan(two_layers(each, 32768), "cpu", threads=1)[0])
+        arena_bytes(compile_function(two_layers(each, 32768), CpuBackend(BuildOptions(threads=1))))
         for each in (mask, lambda *_: np.float32(0))
     )
     assert masked < 1.1 * plain

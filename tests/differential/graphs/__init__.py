@@ -94,9 +94,9 @@ class QuantisedGraph(_Small):
         *(movement.index_by_input, movement.shuffle_pixels, control.branch, control.loop),
     )
 
-    def __init__(self, seed, is_bounded=False, has_round_scales=True):
+    def __init__(self, seed, is_bounded=False, has_round_scales=True, most_nodes=None):
         self.has_round_scales = self.is_exact = has_round_scales
-        super().__init__(seed, is_bounded)
+        super().__init__(seed, is_bounded, most_nodes=most_nodes)
 
     def draw(self, shape):
         values = super().draw(shape)

@@ -37,6 +37,11 @@ def is_fixed(*sizes):
     return all(isinstance(size, int) for size in sizes)
 
 
+def node_count(nodes):
+    """Those in bodies too."""
+    return sum(1 + sum(node_count(a.g.node) for a in node.attribute) for node in nodes)
+
+
 class Builder:
     """All that passes between steps has one element type. Subclasses say which steps there are."""
 
@@ -47,7 +52,8 @@ class Builder:
     is_exact = False
     """Whether no order of the arithmetic can change a result."""
 
-    def __init__(self, seed, is_bounded=False, dtype=np.float32):
+    def __init__(self, seed, is_bounded=False, dtype=np.float32, most_nodes=None):
+        """With `most_nodes`, it has up to so many, in place of its usual number of steps."""
         self.rng, self.dtype = np.random.default_rng(seed), np.dtype(dtype)
         self.element = helper.np_dtype_to_tensor_dtype(self.dtype)
         self.nodes, self.weights, self.shapes, self._side_inputs = [], [], {}, {}
@@ -62,7 +68,9 @@ class Builder:
         self.shapes.update(self.inputs)
         # Counting the steps in bodies too keeps a graph with control flow as quick as any other.
         wanted, self._steps = self.integer(*self.step_counts), 0
-        while self._steps < wanted:
+        self._most_nodes = self.integer(2, most_nodes) if most_nodes else math.inf
+        # Near the end, most steps have too many nodes.
+        while self._steps < (most_nodes or wanted) and node_count(self.nodes) < self._most_nodes:
             self._grow()
         read = {name for node in self.nodes for name in node.input}
         self.outputs = [name for name in self.shapes if name not in read or self.chance(0.08)]
@@ -124,6 +132,7 @@ class Builder:
             if (
                 built
                 and suits(tuple(built[1]))
+                and (self.depth or node_count(self.nodes) <= self._most_nodes)
                 and math.prod(8 if isinstance(n, str) else n for n in built[1]) < self.most_elements
             ):
                 self.shapes[built[0]] = tuple(built[1])
