@@ -7,6 +7,7 @@ import pytest
 
 import glowpy
 from glowpy import ops, train
+from glowpy.ops.views import ViewOp
 from tests.compiling import assert_close
 from tests.differential.graphs import RandomGraph
 from tests.differential.oracles import oracle
@@ -79,8 +80,15 @@ def test_each_sample_gets_the_models_own_result(name, exported, backend):
 def test_layers_stay_as_they_were():
     shape, nodes, constants = MODELS["classifier"]
     model = model_of(1, shape, nodes, **constants)
-    before, after = (glowpy.load(model, batch=batch).main for batch in (None, 8))
-    assert [node.op.name for node in after.nodes] == [node.op.name for node in before.nodes]
+    before, after = (
+        [
+            node.op
+            for node in glowpy.load(model, batch=n).main.nodes
+            if not isinstance(node.op, ViewOp)
+        ]
+        for n in (None, 8)
+    )
+    assert after == before
 
 
 @pytest.mark.parametrize("exported", [1, 2])

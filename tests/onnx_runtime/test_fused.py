@@ -1,10 +1,15 @@
 """The fused norms, products and activations, and the operators that ONNX no longer has."""
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 
+import glowpy
+from tests.compiling import Runner, assert_close, random_arrays
 from tests.onnx_loader.models import floats
 from tests.onnx_runtime.nodes import Fed, assert_agrees, codes, int32
+from tests.sample_models import FASHION
 
 X, IMAGES = Fed(floats(2, 3, 8) * 3), Fed(floats(2, 3, 6, 7))
 GAMMA, BETA, BIAS = (floats(8, seed=seed) for seed in range(3))
@@ -157,3 +162,16 @@ def test_fused_matmul_with_every_transpose(flags):
     options = {name: flags >> bit & 1 for bit, name in enumerate(names)}
     a, b = (Fed(floats(3, 3, 3, 3, seed=seed)) for seed in range(2))
     assert_agrees("FusedMatMul", a, b, alpha=0.5, **options)
+
+
+def test_what_its_optimiser_writes_reaches_the_same_kernels(tmp_path):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(fused := tmp_path / "fused.onnx")
+    onnxruntime.InferenceSession(FASHION, options)
+    assert "FusedConv" in [node.op_type for node in onnx.load(fused).graph.node]
+    functions = [glowpy.load(path, batch=2).main for path in (FASHION, fused)]
+    runners = list(map(Runner, functions))
+    plain, made = ([str(getattr(x, "kernel", "")) for x in each.program.steps] for each in runners)
+    assert made == plain
+    assert_close(*(run(random_arrays(functions[0])) for run in runners))
