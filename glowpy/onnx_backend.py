@@ -35,6 +35,7 @@ class Prepared(base.BackendRep):
         self._model, self._options = model, options
         constants = {tensor.name for tensor in model.graph.initializer}
         self._inputs = [x.name for x in model.graph.input if x.name not in constants]
+        self._defaults = [x.name for x in model.graph.input if x.name in constants]
         self._cache = Cache[Run]()
         self._deciding: frozenset[str] = frozenset()
         """The inputs that have turned out to decide a shape."""
@@ -70,9 +71,10 @@ class Prepared(base.BackendRep):
         if not isinstance(inputs, Mapping):
             listed = inputs if isinstance(inputs, list | tuple) else [inputs]
             inputs = dict(itertools.zip_longest(self._inputs[: len(listed)], listed))
-        if inputs.keys() != set(self._inputs):
+        names = [*self._inputs, *(name for name in self._defaults if name in inputs)]
+        if inputs.keys() != set(names):
             raise UsageError(f"the model takes the {len(self._inputs)} inputs {self._inputs}")
-        return {name: inputs[name] for name in self._inputs}
+        return {name: inputs[name] for name in names}
 
     def _specialise(
         self,
@@ -86,6 +88,9 @@ class Prepared(base.BackendRep):
         del proto.graph.input[:]
         proto.graph.input.extend(_declaration(name, x) for name, x in arrays.items())
         proto.graph.node.extend(makers)
+        for at in reversed(range(len(proto.graph.initializer))):
+            if proto.graph.initializer[at].name in arrays:  # a default that is given
+                del proto.graph.initializer[at]
         proto.graph.initializer.extend(numpy_helper.from_array(arrays[x], x) for x in bound)
         return self.compile(OnnxModel(proto, bindable=set(bindable)))
 

@@ -56,7 +56,7 @@ class Measurer:
 
     def __init__(self, folder: Folder, bindable: Container[str] = ()) -> None:
         """A size that depends only on `bindable` inputs asks for their values instead."""
-        self._folder, self._bindable = folder, bindable
+        self.folder, self._bindable = folder, bindable
         self._memory: ChainMap[Hashable, Any] = ChainMap()
 
     @contextmanager
@@ -114,7 +114,7 @@ class Measurer:
         """Raise `VariesWithInputError` if binding some inputs would make `value` known."""
         names = inputs_behind(value) if self._bindable else ()
         if names and all(name in self._bindable for name in names):
-            self._folder.fold(value, role)
+            self.folder.fold(value, role)
 
     def _measure(self, root: Value, position: int, most: int | None, least: int) -> Dim:
         name = size_name(root.node.origin if root.node else root.name)
@@ -141,11 +141,11 @@ class Measurer:
     ) -> tuple[list[Dim], dict[Symbol, tuple[Value, int]]]:
         """The elements, with a stand-in symbol for each element of a root."""
         limits.LIST.check(dims.lower_bound(value.size), f"its {role}")
-        if (array := self._folder.peek(value)) is not None:
+        if (array := self.folder.peek(value)) is not None:
             return array.ravel().tolist(), {}
         self.prefer_binding(value, role)
         if not value.type.is_fixed:
-            self._folder.fold(value, role)
+            self.folder.fold(value, role)
         roots: dict[Symbol, tuple[Value, int]] = {}
         arrays: dict[Value, Array] = {}
 
@@ -156,14 +156,14 @@ class Measurer:
 
         def elements(x: Value) -> Array:
             if x not in arrays:
-                known = self._folder.peek(x)
+                known = self.folder.peek(x)
                 if known is None:
                     sizes = [stand_in(x, position) for position in range(dims.fixed(x.size))]
                     known = np.array(sizes, object).reshape(dims.fixed_shape(x.shape))
                 arrays[x] = known
             return arrays[x]
 
-        for node in topological_order([value], known=_Opaque(self._folder)):
+        for node in topological_order([value], known=_Opaque(self.folder)):
             with suppress(NoExpressionError):  # its result is then a root itself
                 (arrays[node.result],) = evaluate_symbolically(
                     node, [*map(elements, node.operands)]

@@ -54,7 +54,8 @@ class Folder:
             )
         raise VariesWithInputError(
             f"its {role} must be known while compiling, but depends on the values of the "
-            f"model's input {', '.join(map(repr, names))}",
+            f"model's input {', '.join(map(repr, names))}; store that in the model, or run it "
+            "through glowpy.onnx_backend, which compiles for each value",
             names,
         )
 

@@ -57,7 +57,8 @@ def _unless_zero(x: Value, sizes: Sequence[Dim | Value], axis: int) -> Dim | Val
     if len(known) == len(sizes) and dims.exact_quotient(x.size, size) is not None:
         # `x` is then empty, so a copy is an error unless another size stays zero. Keep the zero.
         others = map(dims.maximum, known, [*x.shape, *[0] * len(known)])
-        copied *= 1 - functools.reduce(dims.minimum, replaced(list(others), axis), 1)
+        least: Dim = functools.reduce(dims.minimum, replaced(list(others), axis, 1))
+        copied *= 1 - least
     return size if dims.upper_bound(copied) == 0 else dims.maximum(size, copied)
 
 

@@ -14,8 +14,8 @@ from glowpy.graph import Array, Constant, Dim, DType, Value, require
 from glowpy.graph.types import INTEGERS
 from glowpy.loader.dynamic_sizes import Measurer, size_name
 from glowpy.loader.folding import Folder
-from glowpy.loaders.onnx.forks import ForkError, Question
 from glowpy.loaders.onnx.items import Item
+from glowpy.loaders.onnx.scope import ForkError, Question
 from glowpy.loaders.onnx.tensors import element_type
 from glowpy.support import limits
 

@@ -14,8 +14,9 @@ from glowpy.graph import DType, Value
 from glowpy.loader import DeclaredInput, Model, Outline
 from glowpy.loader.checks import check_tensor_names
 from glowpy.loader.dynamic_sizes import reserve_size_names, size_name
-from glowpy.loaders.onnx.conversion import Conversion, Scope
+from glowpy.loaders.onnx.conversion import Conversion
 from glowpy.loaders.onnx.items import TensorSequence, as_list
+from glowpy.loaders.onnx.scope import Scope
 from glowpy.loaders.onnx.structure import Body, opset_versions, require_text
 from glowpy.loaders.onnx.tensors import TensorReader, element_type
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import glowpy
+from glowpy import onnx_backend
 from tests.sample_models import normal, parse, saved
 
 GAIN = "g (float[n] x, float gain) => (y) <float gain = {2}> { y = Mul(x, gain) }"
@@ -88,3 +89,9 @@ def test_each_iteration_draws_anew():
 def test_a_seed_must_be_a_count(seed):
     with pytest.raises(glowpy.UsageError, match="seed"):
         glowpy.compile(parse(NOISE), seed=seed)
+
+
+def test_the_onnx_backend_takes_a_default_too():
+    prepared = onnx_backend.prepare(parse(GAIN))
+    for extra, expected in ({}, [2, 4]), ({"gain": np.float32(3)}, [3, 6]), ({}, [2, 4]):
+        assert prepared.run(X | extra)[0].tolist() == expected

@@ -1,5 +1,6 @@
 """One seed's trial: a graph, a way to compile it, and all that must then hold."""
 
+import itertools
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -33,6 +34,7 @@ KINDS = [
     *("float64", "float16", "bfloat16", "--profile", "--precision", "--precision"),
 ]
 _TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
+_MOST_BYTES = 2**25
 _SCHEMAS = ["asymmetric", "symmetric", "symmetric_with_uint8", "symmetric_with_power2_scale"]
 
 
@@ -91,18 +93,12 @@ class Trial:
     def _build(self):
         is_bounded = self._choose("bounded", [False, False, True])
         self.precision = self.kind if self.kind in _TOLERANCES else "float32"
-        if self.kind == "integers":
-            dtype = self._choose("type", [dtype.name for dtype in integers.TYPES])
-            graph = IntegerGraph(self.seed, is_bounded, dtype, self.most_nodes)
-        elif self.kind == "quantised":
-            graph = QuantisedGraph(self.seed, is_bounded, self.rng.random() < 0.75, self.most_nodes)
-        else:
-            graph = WideGraph(
-                self.seed,
-                is_bounded,
-                getattr(ml_dtypes, self.precision, self.precision),
-                self.most_nodes,
-            )
+        # Sizes that are known only at run time can multiply, in a long graph, beyond any patience.
+        for attempt in itertools.count():
+            graph = self._graph([self.seed, attempt] if attempt else self.seed, is_bounded)
+            function = glowpy.load(graph.model(), dims=BOUNDS if is_bounded else None).main
+            if max(value.type.max_bytes for value in function.users) < _MOST_BYTES:
+                break
         # The last outputs become the inputs' next values.
         states = list(graph.inputs) if self._choose("state", [False, False, True]) else []
         alike = [name for name, shape in graph.shapes.items() if shape == graph.inputs["x0"]]
@@ -119,6 +115,16 @@ class Trial:
         )
         self.facts["exact"] = graph.is_exact
         self.facts["nodes, to the next ten"] = -(-node_count(graph.nodes) // 10) * 10
+
+    def _graph(self, seed, is_bounded):
+        most_nodes = self.most_nodes and self.most_nodes - 2  # Each state takes one more.
+        if self.kind == "integers":
+            dtype = self._choose("type", [dtype.name for dtype in integers.TYPES])
+            return IntegerGraph(seed, is_bounded, dtype, most_nodes)
+        if self.kind == "quantised":
+            return QuantisedGraph(seed, is_bounded, self.rng.random() < 0.75, most_nodes)
+        dtype = getattr(ml_dtypes, self.precision, self.precision)
+        return WideGraph(seed, is_bounded, dtype, most_nodes)
 
     def _narrowed(self, function):
         if self.kind == "--precision":

@@ -96,3 +96,17 @@ def test_a_loop_cannot_change_a_rank():
         body = b (int64 i, bool c, h) => (d, k) { d = Identity(c) k = Unsqueeze(h, zero) }> }""")
     with pytest.raises(glowpy.UnsupportedError, match="a rank cannot vary"):
         glowpy.compile(model)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"precision": "float16"},
+        {"devices": ["cpu", "interpreter"], "placement": {"m": "interpreter"}},
+    ],
+)
+def test_other_ways_of_compiling_keep_the_rank(options):
+    executable = glowpy.compile(
+        parse(graph("m = MatMul(x, w) y = Squeeze(m)")), dims=RANGES, **options
+    )
+    assert [executable.run(run)["y"].shape for run in RUNS] == [(2,), (3, 2), (3, 2), (3, 3, 2)]

@@ -114,3 +114,14 @@ def test_a_body_may_list_its_initialisers_among_its_inputs(node):
     assert_static(
         parse(text, 9, ir_version=3), [{"x": floats(1), "c": np.array(c)} for c in (True, False)]
     )
+
+
+def test_nested_loops_append_to_one_sequence():
+    inner = """z = Loop(i, , a) <body = inner (int64 j, bool on, seq(float[]) p)
+        => (bool more, seq(float[]) q) { more = Identity(on) q = SequenceInsert(p, row) }>"""
+    assert_static(looping(inner), RUNS, dims=SIZES)
+
+
+def test_an_output_that_nothing_reads_is_not_computed():
+    graph = "g (float[1,1,4] x) => (y) { y, at = MaxPool<kernel_shape = [2]>(x) }"
+    assert len(assert_static(graph, [{"x": floats(1, 1, 4)}]).nodes) == 1

@@ -174,7 +174,7 @@ def _attend_to_self(node: Call, projected: list[Value]) -> list[Value]:
     if (past := node.optional("past")) is not None:
         k, v = ops.concatenate([past[0], k], 2), ops.concatenate([past[1], v], 2)
     y = _weighted_sum(ops.Softmax(3)(_masked_scores(node, q, k, k.shape[2] - q.shape[2])), v)
-    return [y, ops.stack([k, v])] if any(node.outputs[1:]) else [y]
+    return [y, ops.stack([k, v])] if node.wants(1) else [y]
 
 
 def _split_heads(x: Value, heads: Dim) -> Value:
