@@ -30,7 +30,8 @@ class Conversion:
         """The highest power of these bounds with which any tensor grows."""
         functions = self.function, *bodies_within(self.function)
         symbols = {s for each in functions for s in each.measures if bound_name(s.name) in names}
-        sizes = {value.size for each in functions for value in each.users} if symbols else ()
+        shapes = {value.shape for each in functions for value in each.users} if symbols else ()
+        sizes = set(map(dims.product, shapes))
         small, large = (dict.fromkeys(symbols, bound) for bound in (2**10, 2**20))
         ends = ([dims.upper_bound(dims.substitute(n, at)) for at in (small, large)] for n in sizes)
         return max((math.log(b / a, 2**10) for a, b in ends if min(a, b) > 0), default=0)

@@ -23,6 +23,8 @@ class Condition:
 
     @property
     def never(self) -> bool:
+        if self.left == self.right:
+            return False
         above = at_most(self.right + 1, self.left)
         return above or (self.relation == "==" and at_most(self.left + 1, self.right))
 

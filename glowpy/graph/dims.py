@@ -74,11 +74,13 @@ class Expr:
     def __add__(self, other: Dim) -> Dim:
         if not isinstance(other, int | Expr):
             return NotImplemented
-        return _polynomial([*self.terms, *_terms(other)])
+        return self if other == 0 else _polynomial([*self.terms, *_terms(other)])
 
     def __mul__(self, other: Dim) -> Dim:
         if not isinstance(other, int | Expr):
             return NotImplemented
+        if other == 1:
+            return self
         if isinstance(other, Expr):
             factors = self.factors * len(other.terms) + other.factors * len(self.terms)
             limits.SIZE_FACTORS.check(factors, "a size")
@@ -203,7 +205,7 @@ def product(dims: Iterable[Dim]) -> Dim:
 
 def at_most(a: Dim, b: Dim) -> bool:
     """Whether `a <= b` is sure to hold."""
-    return lower_bound(b - a) >= 0
+    return a == b or lower_bound(b - a) >= 0
 
 
 def lower_bound(dim: Dim) -> int:
