@@ -72,20 +72,26 @@ def speed_over(theirs: list[float], ours: list[float]) -> float:
     return median(a / b for a, b in zip(theirs, ours, strict=True))
 
 
-def alternate(runners: dict[str, Runner], inputs: Tensors, rounds: int) -> dict[str, list[float]]:
+def alternate(
+    runners: dict[str, Runner],
+    inputs: Tensors,
+    rounds: int,
+    turn: float = TURN_SECONDS,
+    pause: float = PAUSE_SECONDS,
+) -> dict[str, list[float]]:
     """Return each engine's latency in every round."""
     seconds: dict[str, list[float]] = {engine: [] for engine in runners}
     for _ in range(rounds):
         for engine, run in runners.items():
-            time.sleep(PAUSE_SECONDS)
-            seconds[engine].append(take_turn(run, inputs))
+            time.sleep(pause)
+            seconds[engine].append(take_turn(run, inputs, turn))
     return seconds
 
 
-def take_turn(run: Runner, inputs: Tensors) -> float:
+def take_turn(run: Runner, inputs: Tensors, seconds: float = TURN_SECONDS) -> float:
     run(inputs)  # Untimed: it wakes the threads and refills the caches.
     samples = []
-    deadline = time.perf_counter() + TURN_SECONDS
+    deadline = time.perf_counter() + seconds
     while not samples or time.perf_counter() < deadline:
         start = time.perf_counter()
         run(inputs)

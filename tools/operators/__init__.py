@@ -1,0 +1,1 @@
+"""The operator benchmark: small graphs at real sizes, timed against ONNX Runtime."""
