@@ -20,3 +20,12 @@ def main() -> None:
         sys.exit("\nAborted!")
     finally:
         gc.freeze()
+
+
+def __getattr__(name: str) -> object:
+    """`glowpy`, the group of commands, is imported when first asked for."""
+    if name != "glowpy":
+        raise AttributeError(name)
+    from glowpy.cli.commands import glowpy
+
+    return glowpy

@@ -77,7 +77,7 @@ def nested_loops(levels, trips, step):
 
 
 def test_a_long_loop_is_not_unrolled():
-    two_ranks = "v = SequenceInsert(s, x) u = SequenceInsert(v, trips)"
+    two_ranks = "u = SequenceInsert(s, trips)"
     assert outcome_of(nested_loops(1, 10**4, "u = SequenceInsert(s, x)")).kind == "result"
     assert_refused(nested_loops(1, 10**9, two_ranks), "more than 4,096 trips")
 

@@ -95,8 +95,10 @@ def converted(name, labels):
     steps = pipeline.make_pipeline(preprocessing.StandardScaler(), estimator)
     with warnings.catch_warnings(action="ignore"):
         steps.fit(floats(30, 4) * 3 + 1, np.resize(labels, 30))
+        # skl2onnx would look for a ZipMap option that LinearSVC's converter does not have.
+        options = {"output_class_labels": False} if name == "linear svm" else None
         return steps, skl2onnx.convert_sklearn(
-            steps, initial_types=[("X", FloatTensorType([None, 4]))]
+            steps, options=options, initial_types=[("X", FloatTensorType([None, 4]))]
         )
 
 

@@ -269,7 +269,8 @@ def test_qlinear_operators_agree_with_onnx_runtime(seed):
         return np.float32(2.0**exponent), coding.codes((), dtype, 20).array
 
     def constants(*shape):
-        weights = coding.codes(shape, weight_type).array
+        # With more than seven bits, ONNX Runtime saturates on a CPU that has no VNNI.
+        weights = coding.codes(shape, weight_type, 64).array
         return [
             *parameters(-4, dtype),
             weights,

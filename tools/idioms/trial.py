@@ -169,7 +169,9 @@ def attempt(name: str, exporter: str) -> Outcome:
             continue
         theirs = _in_onnx_runtime(model, feeds)
         has_failed = isinstance(actual, glowpy.GlowError)
-        if _agree(actual, theirs) or (has_failed and not _agree(theirs, expected)):
+        # A size that the exporter fixed by mistake passes unnoticed through an empty tensor.
+        is_empty = not isinstance(actual, Exception) and not any(y.size for y in actual)
+        if _agree(actual, theirs) or ((has_failed or is_empty) and not _agree(theirs, expected)):
             excused += 1
         else:
             found = actual if isinstance(actual, Exception) else [y.shape for y in actual]
