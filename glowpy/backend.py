@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
 from glowpy.errors import BundleError, UsageError
-from glowpy.graph import Array, DType, Function, Node
+from glowpy.graph import Array, DType, Function, Node, Op
 from glowpy.ir import Kernel, Program
 from glowpy.options import CodeOptions
 from glowpy.options import cpu_list as cpu_list
@@ -146,6 +146,9 @@ class Backend(ABC):
     """Says how a graph of primitives should be grouped into kernels, and runs the result."""
 
     fusion: FusionRules = FusionRules()
+
+    routines: tuple[type[Op], ...] = ()
+    """The routines that it has kernels for, and which are therefore not lowered."""
 
     packaging: Packaging = Packaging()
 

@@ -7,8 +7,8 @@ from glowpy.backend import Backend, BuildOptions, Code, Engine, Level, Packaging
 from glowpy.backends.cpu.codegen import toolchain
 from glowpy.backends.cpu.codegen.dots import activation_type
 from glowpy.backends.cpu.codegen.objects import build_object
-from glowpy.backends.cpu.passes.rules import RULES, read_tied_weights_in_place
-from glowpy.backends.cpu.passes.selection import select_kernels
+from glowpy.backends.cpu.passes.rules import rules_for
+from glowpy.backends.cpu.passes.selection import ROUTINES, select_kernels
 from glowpy.backends.cpu.program.driver import heeds_stop
 from glowpy.backends.cpu.program.entry import BundleWriter, embed_weights
 from glowpy.backends.cpu.program.instrumenting import step_info
@@ -27,6 +27,7 @@ _MOST_EMBEDDED_BYTES = 2_000_000_000
 
 class CpuBackend(Backend):
     has_glow_api = has_entries = fuses_conversions = True
+    routines = ROUTINES
     packaging = Packaging(portable_cpus={"avx2": "x86-64-v2", "avx512f": "x86-64-v3"})
 
     def __init__(self, options: BuildOptions) -> None:
@@ -38,9 +39,7 @@ class CpuBackend(Backend):
         self.activation_codes = activation_type(self.target)
 
     def rules(self, function: Function) -> Sequence[Rule]:
-        if self.options.optimize == "size":
-            return (*RULES, read_tied_weights_in_place(function))
-        return RULES
+        return rules_for(function, self.target, self.options)
 
     def select(self, function: Function) -> Function:
         return select_kernels(function, self.target, self.options)

@@ -53,7 +53,7 @@ def graph_passes(backend: Backend) -> Passes:
     prepare += [widen_product] * (byte_type is None)
     prepare += [conversions.lower_conversion] * (not backend.fuses_conversions)
     return {
-        "lower": partial(rewrite, rules=[integers.lower_the_rest]),
+        "lower": partial(rewrite, rules=[integers.lowering_all_but(backend.routines)]),
         "keep conditions": lowering.keep_conditions,
         "simplify": partial(rewrite, rules=_SIMPLIFY),
         "use integers": partial(integers.use_integers, simplify=_SIMPLIFY, dtype=byte_type),

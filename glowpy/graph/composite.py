@@ -45,6 +45,10 @@ class Composite(Op):
         return pull_back(results, seeds, node.operands, wanted)
 
 
+class Routine(Composite):
+    """A composite of one result that some backends have a kernel for. The rest lower it."""
+
+
 @dataclass(frozen=True)
 class Group(Op):
     """An operator that holds its definition as a function."""

@@ -9,6 +9,7 @@ from functools import cached_property
 from glowpy import ops
 from glowpy.graph import Dim, Node, Op, TensorType, Value, dims
 from glowpy.graph.types import INTEGERS
+from glowpy.ops.arrays.selection import TakeAlong
 from glowpy.ops.indexing import Gather, Scatter
 from glowpy.ops.linalg import MatMul
 from glowpy.ops.reductions import Reduce
@@ -61,7 +62,9 @@ class Kernel(Op):
 
     def can_overwrite(self, position: int) -> bool:
         """Whether each element of this operand is last read before that of the result is stored."""
-        anchor = self.group.anchor
+        anchor, operand = self.group.anchor, self.group.body.inputs[position]
+        if any(operand in node.operands for node in self.group.lookups):
+            return False
         return (
             anchor is None or position >= len(anchor.operands) or position == self.updated_operand
         )
@@ -82,7 +85,7 @@ class Kernel(Op):
 
 
 def _can_fail(node: Node) -> bool:
-    if isinstance(node.op, Scatter):
+    if isinstance(node.op, Scatter | TakeAlong):
         return not node.op.in_bounds
     divides = node.op in (ops.divide, ops.fmod) and node.result.dtype in INTEGERS
     return divides or isinstance(node.op, Gather)

@@ -22,6 +22,7 @@ from glowpy.graph.tracing import current_scope, measure
 from glowpy.graph.types import INT64, INTEGERS
 from glowpy.loader.folding import Folder, inputs_behind
 from glowpy.loader.symbolic import NoExpressionError, evaluate_symbolically
+from glowpy.ops.arrays.selection import TakeAlong
 from glowpy.ops.arrays.shaping import expect
 from glowpy.ops.dynamic.flexible_control import ENDLESS
 from glowpy.ops.dynamic.intervals import interval
@@ -192,7 +193,7 @@ class _Opaque:
         match node.op:
             case ViewOp() | Concat():
                 return True
-            case Gather():
+            case Gather() | TakeAlong():
                 return not self._varies(node.operands[1])
             case Cast():
                 return node.operands[0].dtype in INTEGERS

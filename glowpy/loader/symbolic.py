@@ -17,6 +17,7 @@ import numpy as np
 from glowpy.graph import Array, Dim, DType, Node, dims
 from glowpy.graph.function import evaluate_node
 from glowpy.graph.types import BOOL, FLOATS, extremes
+from glowpy.ops.arrays.selection import TakeAlong
 from glowpy.ops.arrays.storage import float_info
 from glowpy.ops.elementwise import Cast, Map, Where
 from glowpy.ops.indexing import Gather
@@ -80,6 +81,10 @@ def _evaluate(node: Node, operands: Sequence[Array]) -> Any:
             return node.op.evaluate(*map(_objects, operands))
         case Gather() if operands[1].dtype != object:
             return node.op.evaluate(*operands)
+        case TakeAlong() if operands[1].dtype != object:
+            x, indices = operands
+            (chosen,) = node.op.results_of([np.arange(x.size).reshape(x.shape), indices])
+            return x.ravel()[chosen]
         case Where():
             return _elementwise(_select, operands)
         case Cast(target):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from glowpy.errors import RunError, Status
-from glowpy.graph import Array, Gradients, Primitive, TensorType, Value, require
+from glowpy.graph import Array, Dim, Gradients, Primitive, TensorType, Value, dims, require
 from glowpy.graph.types import INT64, INTEGERS, widened
 from glowpy.ops.arrays.shaping import moveaxis
 from glowpy.ops.axes import normalize_axis, replaced
@@ -63,16 +63,19 @@ class ArgSort(Primitive):
     """The int64 indices that sort the last axis. It is stable, and NaN is the greatest."""
 
     descending: bool = False
+    count: Dim | None = None
+    """If so, only the first so many. A backend sees one only if its own rules put it there."""
 
     def infer(self, x: TensorType) -> TensorType:
         require(x.rank > 0, "cannot sort a scalar")
-        return TensorType(INT64, x.shape)
+        return TensorType(INT64, x.shape if self.count is None else (*x.shape[:-1], self.count))
 
     def evaluate(self, x: Array) -> Array:
+        wanted = slice(None if self.count is None else dims.fixed(self.count))
         if not self.descending:
-            return np.argsort(widened(x), kind="stable")
+            return np.argsort(widened(x), kind="stable")[..., wanted]
         last: int = x.shape[-1] - 1
-        return last - np.argsort(widened(x)[..., ::-1], kind="stable")[..., ::-1]
+        return last - np.argsort(widened(x)[..., ::-1], kind="stable")[..., ::-1][..., wanted]
 
 
 def take(x: Value, indices: Operand, axis: int = 0) -> Value:

@@ -73,6 +73,12 @@ class ViewOp(Primitive):
         return [inverse(dy)]
 
 
+def layout_of(x: Value) -> Layout:
+    """How `x` will lie in memory, if what it is a view of is dense."""
+    seen = x.op.view(layout_of(x.operands[0])) if isinstance(x.op, ViewOp) else None
+    return seen or Layout.dense(x.shape)
+
+
 @dataclass(frozen=True)
 class Reshape(ViewOp):
     """The same elements, in row-major order, in another shape."""

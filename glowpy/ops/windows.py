@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -24,6 +25,7 @@ from glowpy.ops.elementwise import Map
 from glowpy.ops.joining import pad
 from glowpy.ops.linalg import matrix_product, product_type
 from glowpy.ops.reductions import identity_of
+from glowpy.ops.views import Layout, ViewOp
 from glowpy.support import limits
 
 
@@ -164,6 +166,29 @@ class WindowReduce(Primitive):
         for _, seen in self.window.taps(x, nothing):
             total = self.combine.meaning(total, seen)
         return total
+
+
+@dataclass(frozen=True)
+class Unfold(ViewOp):
+    """[batch, channels, spatial...] as [batch, channels, window..., positions...], unpadded."""
+
+    window: Window
+
+    def infer(self, x: TensorType) -> TensorType:
+        fits = not self.window.is_padded and x.rank == self.window.rank + 2
+        require(fits, f"{self} does not suit {x}")
+        return x.with_shape(self.view(Layout.dense(x.shape)).shape)
+
+    def evaluate(self, x: Array) -> Array:
+        return self.view(Layout.dense(x.shape)).apply(x.flatten())
+
+    def view(self, layout: Layout) -> Layout:
+        window, spatial = self.window, layout.strides[2:]
+        axes = zip(layout.shape[2:], window.spans, window.strides, strict=True)
+        positions = ((extent - span) // stride + 1 for extent, span, stride in axes)
+        gaps, steps = (map(operator.mul, spatial, by) for by in (window.dilations, window.strides))
+        shape = (*layout.shape[:2], *window.size, *positions)
+        return Layout(shape, (*layout.strides[:2], *gaps, *steps), layout.offset)
 
 
 def product_depth(product: Node) -> Dim:

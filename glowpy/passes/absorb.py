@@ -18,6 +18,7 @@ from glowpy.ops.elementwise import Cast, Map
 from glowpy.ops.indexing import ArgSort
 from glowpy.ops.joining import Concat
 from glowpy.ops.layers.quantization import Conversion, Dequantize
+from glowpy.ops.layers.suppression import Suppress
 from glowpy.ops.linalg import MatMul
 from glowpy.ops.reductions import identity_of
 from glowpy.ops.windows import Convolution, WindowReduce
@@ -55,7 +56,7 @@ def _is_step(node: Node) -> bool:
         return node.op in _STEPS or (node.op.is_test and not is_nan_test)
     if isinstance(node.op, Cast):
         return node.result.dtype not in FLOATS
-    return isinstance(node.op, ArgSort | ControlFlow)
+    return isinstance(node.op, ArgSort | Suppress | ControlFlow)
 
 
 def _largest(x: Value) -> float:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from glowpy.errors import RunError
-from glowpy.graph import Array, Composite, Constant, Node, Primitive, Value, dims
+from glowpy.graph import Array, Composite, Constant, Node, Op, Primitive, Value, dims
+from glowpy.graph.composite import Routine
 from glowpy.graph.function import evaluate_node
 from glowpy.ops.elementwise import full
 from glowpy.ops.joining import Concat
@@ -57,8 +58,8 @@ def evaluated(node: Node) -> Constant | None:
     return Constant(result, next((compact(operand).name for operand in node.operands), ""))
 
 
-@rule(Primitive)
-def fold_constants(op: Primitive, *operands: Value) -> Value | None:
+@rule(Primitive, Routine)
+def fold_constants(op: Op, *operands: Value) -> Value | None:
     if isinstance(op, Broadcast) or not all(isinstance(compact(x), Constant) for x in operands):
         return None
     node = Node(op, operands)
@@ -74,12 +75,12 @@ def fold_packing(op: Primitive, *operands: Value) -> Value | None:
     return None if isinstance(op, Broadcast) else evaluated(Node(op, operands))
 
 
-@rule(Primitive)
-def fold_empty(op: Primitive, *operands: Value) -> Value | None:
+@rule(Primitive, Routine)
+def fold_empty(op: Op, *operands: Value) -> Value | None:
     """A tensor with no elements needs no computing."""
     if isinstance(op, Broadcast) or not any(0 in operand.shape for operand in operands):
         return None
-    result = op.infer(*(operand.type for operand in operands))
+    (result,) = op.result_types([operand.type for operand in operands])
     return full(result.shape, np.zeros((), result.dtype)) if 0 in result.shape else None
 
 

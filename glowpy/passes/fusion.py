@@ -4,15 +4,16 @@ A group has one result, and is one of:
 - an anchor, such as a convolution, and the element-wise epilogue that follows, reshaped or not;
 - a row program: element-wise work around reductions that all run over the same rows;
 - element-wise work alone, or a single primitive of another kind.
+A group without an anchor may also hold lookups (`TakeAlong`), whose operands come from outside it.
 Views stay outside, where they become the strides of the group's operands.
 """
 
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -34,6 +35,7 @@ from glowpy.graph import (
 from glowpy.graph.function import numbered
 from glowpy.graph.node import joint_origin
 from glowpy.graph.types import BYTES, HALVES
+from glowpy.ops.arrays.selection import TakeAlong
 from glowpy.ops.arrays.shaping import broadcast_to
 from glowpy.ops.elementwise import Cast, Elementwise
 from glowpy.ops.joining import Concat
@@ -74,8 +76,13 @@ class Fused(Group):
     @cached_property
     def anchor(self) -> Node | None:
         """The one node that is not element-wise work or part of a row program."""
-        plain = Elementwise | Reduce | Broadcast
+        plain = Elementwise | Reduce | Broadcast | TakeAlong
         return next((node for node in self.body.nodes if not isinstance(node.op, plain)), None)
+
+    @cached_property
+    def lookups(self) -> list[Node]:
+        """Only they read their operands, which need not have the group's shape."""
+        return [node for node in self.body.nodes if isinstance(node.op, TakeAlong)]
 
     @property
     def rows(self) -> Rows | None:
@@ -105,6 +112,7 @@ class _Grouping:
         self.groups: dict[Node, _Group] = {}
         self._position = {node: index for index, node in enumerate(function.nodes)}
         self._reduced_from = _reduced_values(function)
+        self._looked_up = _looked_up_values(function)
         # Epilogues go first, as they are free. Of two anchors, the later gets a node between them.
         for node in reversed(function.nodes):
             if isinstance(node.op, rules.anchors):
@@ -120,7 +128,7 @@ class _Grouping:
         self.groups.update(dict.fromkeys(nodes, group))
 
     def _start_alone(self, node: Node) -> None:
-        if isinstance(node.op, Elementwise | Reduce):
+        if isinstance(node.op, Elementwise | Reduce | TakeAlong):
             self._start(_Group(rows=_rows_of(node)), [node])
         elif not isinstance(node.op, ViewOp | Concat | ControlFlow):
             self._start(_Group(anchor=node), [node])
@@ -166,7 +174,11 @@ class _Grouping:
             return False
         if len(group.nodes) >= self.rules.max_nodes:
             return False
-        if isinstance(node.op, Elementwise):
+        if any(user and isinstance(user.op, TakeAlong) for user in users):
+            return False
+        if group.anchor and node.results[0] in self._looked_up:
+            return False
+        if isinstance(node.op, Elementwise | TakeAlong):
             # The last step of a row program belongs there, and not to one over other rows.
             own = {self._rows_restored_by(x.node) for x in node.operands if x.node} - {None}
             if group.rows and own - {group.rows}:
@@ -211,6 +223,16 @@ def _reduced_values(function: Function) -> dict[Value, Rows]:
     return found
 
 
+def _looked_up_values(function: Function) -> set[Value]:
+    """Lookups, and the element-wise work that could share their kernel."""
+    found: set[Value] = set()
+    for node in function.nodes:
+        private = (x for x in node.operands if x in found and len(function.users[x]) == 1)
+        if isinstance(node.op, TakeAlong) or (isinstance(node.op, Elementwise) and list(private)):
+            found.add(node.result)
+    return found
+
+
 def _outline(group: _Group, new: Callable[[Value], Value]) -> Value:
     """The group's result, from one node. Its body is nameless, so that twins print alike."""
     anchor, result = group.anchor, group.nodes[-1].result
@@ -231,9 +253,19 @@ def _outline(group: _Group, new: Callable[[Value], Value]) -> Value:
             inside[value] = inputs[-1]
         return inside[value]
 
+    @cache
+    def looked_at(value: Value, axis: int, position: int) -> Value:
+        operands.append(new(value))
+        inputs.append(Placeholder(value.type))
+        return inputs[-1]
+
     with origin(""):
         for node in group.nodes:
-            arguments = anchor_inputs if node is anchor else list(map(imported, node.operands))
+            arguments: Sequence[Value]
+            if isinstance(node.op, TakeAlong):
+                arguments = [looked_at(x, node.op.axis, at) for at, x in enumerate(node.operands)]
+            else:
+                arguments = anchor_inputs if node is anchor else [*map(imported, node.operands)]
             is_reshape = isinstance(node.op, Reshape)
             inside[node.result] = arguments[0] if is_reshape else node.op(*arguments)
     origins = joint_origin(group.nodes)

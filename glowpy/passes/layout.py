@@ -6,12 +6,15 @@ and the two cancel. A transpose that is left over is still only a view.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from glowpy.graph import Placeholder, Value
-from glowpy.ops.axes import matching_axes
+from glowpy.graph import Node, Placeholder, Value
+from glowpy.ops.arrays.selection import TakeAlong, rereads_rows
+from glowpy.ops.axes import matching_axes, replaced
 from glowpy.ops.elementwise import Elementwise
+from glowpy.ops.indexing import Gather
 from glowpy.ops.joining import Concat
-from glowpy.ops.reductions import Reduce
+from glowpy.ops.reductions import Cumulate, Reduce
 from glowpy.ops.views import Broadcast, Reshape, Slice, Transpose
 from glowpy.passes.constants import compact
 from glowpy.passes.rewrite import rule
@@ -58,6 +61,30 @@ def sink_through_reduce(op: Reduce, x: Value) -> Value | None:
     return x.op(Reduce(op.combine, axes)(x.operands[0]))
 
 
+@rule(Cumulate)
+def sink_through_cumulate(op: Cumulate, x: Value) -> Value | None:
+    if not isinstance(x.op, Transpose):
+        return None
+    return x.op(replace(op, axis=x.op.order[op.axis])(x.operands[0]))
+
+
+@rule(Gather, TakeAlong)
+def sink_through_lookup(op: Gather | TakeAlong, x: Value, indices: Value) -> Value | None:
+    """Unless the table is better copied, so that its rows are contiguous."""
+    if not isinstance(x.op, Transpose):
+        return None
+    long_axes = [at for at, size in zip(x.op.order, x.shape, strict=True) if size != 1]
+    scatters_rows = x.op.order[op.axis] == max(long_axes, default=0)
+    if long_axes == sorted(long_axes) or (scatters_rows and rereads_rows(Node(op, (x, indices)))):
+        return None
+    axis, (source,) = x.op.order[op.axis], x.operands
+    if isinstance(op, TakeAlong):
+        return x.op(replace(op, axis=axis)(source, x.op.inverse(indices)))
+    shifted = [at + (indices.rank - 1) * (at > axis) for at in x.op.order]
+    order = replaced(shifted, op.axis, *range(axis, axis + indices.rank))
+    return Gather(axis)(source, indices).transpose(order)
+
+
 @rule(Slice)
 def sink_through_slice(op: Slice, x: Value) -> Value | None:
     if not isinstance(x.op, Transpose):
@@ -93,6 +120,8 @@ RULES = (
     sink_through_elementwise,
     sink_through_concat,
     sink_through_reduce,
+    sink_through_cumulate,
+    sink_through_lookup,
     sink_through_slice,
     sink_through_reshape,
 )

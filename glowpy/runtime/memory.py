@@ -15,6 +15,7 @@ from glowpy.errors import BundleError, UsageError
 from glowpy.graph import Array, TensorType, dims
 from glowpy.graph.arrays import as_arrays, sizes_of
 from glowpy.ir import ALIGNMENT, new_region
+from glowpy.support.addresses import address_of
 
 
 class Memory:
@@ -45,11 +46,15 @@ class Memory:
         return self._mutable[:mutable], self._arena[:arena]
 
 
-def aligned_copy(array: Array) -> Array:
-    """In native byte order, and on a cache line of its own, as a region's tensors are."""
+def aligned_like(array: Array) -> Array:
+    """Empty, in native byte order, and on a cache line of its own, as a region's tensors are."""
     room = np.empty(array.nbytes + ALIGNMENT, np.uint8)
     dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
-    copy: Array = np.ndarray(array.shape, dtype, room, -room.ctypes.data % ALIGNMENT)
+    return np.ndarray(array.shape, dtype, room, -address_of(room) % ALIGNMENT)
+
+
+def aligned_copy(array: Array) -> Array:
+    copy = aligned_like(array)
     copy[...] = array
     return copy
 

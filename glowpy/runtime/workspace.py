@@ -13,7 +13,7 @@ from glowpy.errors import RunError, Status
 from glowpy.graph import Array, Sizes, Symbol, TensorType, dims
 from glowpy.graph.arrays import sizes_of
 from glowpy.graph.types import INT64
-from glowpy.runtime.memory import Memory, aligned_copy
+from glowpy.runtime.memory import Memory, aligned_copy, aligned_like
 from glowpy.spelling import Blank, spelled
 
 _REMEMBERED_SHAPES = 1024
@@ -166,7 +166,7 @@ class HostWorkspace(Workspace):
         outputs: list[Array | None] = [None] * len(self._signature.outputs)
         if views.outputs is not None:
             sized = views.outputs.values()
-            outputs = [np.empty_like(y) if y.nbytes >= least else None for y in sized]
+            outputs = [aligned_like(y) if y.nbytes >= least else None for y in sized]
         self._engine.run_in_place(weights, self.mutable, self._arena, threads, inputs, outputs)
         results = zip(self.output_views(views).items(), outputs, strict=True)
         return {name: view.copy() if y is None else y for (name, view), y in results}

@@ -5,50 +5,9 @@ import pytest
 
 from glowpy import ops
 from glowpy.errors import RunError, Status
-from glowpy.graph import Symbol
-from glowpy.graph.types import BFLOAT16
 from glowpy.ops.indexing import ArgSort, Scatter
 from glowpy.ops.windows import Convolution, Window, WindowReduce
-from tests.compiling import CPUS, Runner, assert_backend_agrees, bounded, function_of
-
-TYPES = ["float32", "float32", "float32", "float64", "int32", "float16", "int64", BFLOAT16, "int8"]
-
-
-class Case:
-    """Random choices, of which some sizes are bounded and not fixed."""
-
-    def __init__(self, seed):
-        self.rng, self.sizes = np.random.default_rng(seed), {}
-        self.cpu, self.dtype = CPUS[seed % len(CPUS)], np.dtype(TYPES[seed // 3 % len(TYPES)])
-
-    def number(self, low, high):
-        return int(self.rng.integers(low, high + 1))
-
-    def size(self, low, high):
-        size = self.number(low, high)
-        if self.rng.random() < 0.75:
-            return size
-        symbol = Symbol(f"n{len(self.sizes)}", low, high)
-        self.sizes[symbol] = size
-        return symbol.dim
-
-    def window(self, rank):
-        size, strides = ([self.number(1, top) for _ in range(rank)] for top in (4, 3))
-        pads = [(self.number(-1, 3), self.number(0, 3)) for _ in range(rank)]
-        return Window.of(size, strides, [self.number(1, 2) for _ in range(rank)], pads)
-
-    def weight(self, *shape):
-        return ops.as_value(self.rng.integers(-3, 4, shape).astype(self.dtype))
-
-    def check(self, build, *shapes):
-        function = function_of(build, *shapes, dtype=self.dtype)
-        tolerance = 2e-2 if self.dtype.itemsize == 2 else 1e-5
-        assert_backend_agrees(function, self.sizes, tolerance, cpu=self.cpu, threads=3)
-
-
-@pytest.fixture(params=range(27))
-def case(request):
-    return Case(request.param)
+from tests.compiling import Runner, assert_backend_agrees, bounded, function_of
 
 
 def test_matrix_products(case):
@@ -158,3 +117,39 @@ def test_a_bounded_size_may_be_zero_but_not_out_of_range(backend):
     assert_backend_agrees(function, {n: 0}, backend=backend)
     with pytest.raises(RunError, match="dimension"):
         Runner(function, backend)([np.ones((10, 3), np.float32)], {n: 10})
+
+
+def test_products_with_few_columns_or_few_rows(case):
+    rows, depth, columns = case.size(17, 40), case.size(8, 300), case.number(1, 4)
+    window, channels = case.window(2), case.number(1, 20)
+    filters = case.weight(*window.size, channels, columns)
+
+    def build(a, b, image):
+        return a @ b.transpose(), b @ a.transpose() + 1, Convolution(window)(image, filters)
+
+    case.check(build, (rows, depth), (columns, depth), (1, case.size(9, 12), 11, channels))
+
+
+def test_large_windows_and_few_channels(case):
+    size = [case.number(1, 7), case.number(2, 14)]
+    pads = [(case.number(-1, n // 2), case.number(0, n // 2)) for n in size]
+    window = Window.of(size, [case.number(1, 3) for _ in size], None, pads)
+    channels, multiplier = case.number(1, 12), 2 ** case.number(0, 2)
+    filters = case.weight(*size, 1, channels * multiplier)
+
+    def build(x, planes):
+        pools = [WindowReduce(ops.maximum, window)(y) for y in (x, planes.transpose(0, 2, 3, 1))]
+        return *pools, WindowReduce(ops.add, window)(x), Convolution(window, channels)(x, filters)
+
+    height, width = case.size(8, 12), case.size(15, 70)
+    case.check(build, (2, height, width, channels), (2, channels, height, width))
+
+
+def test_short_rows_and_short_strides(case):
+    rows, length = case.size(1, 70), case.number(2, 4)
+
+    def build(x):
+        columns = [x[::step, 0] + x[::step, -1] for step in (1, -1)]
+        return x.sum(1), x - x.max(1, keepdims=True), x.min(0), x.transpose(), *columns
+
+    case.check(build, (rows, length))

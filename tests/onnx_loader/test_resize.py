@@ -50,6 +50,12 @@ def test_a_symmetric_resize(mode):
     assert_node_agrees("Resize", X, scales(0.6, 1.25), opset=19, tolerance=1e-4, **options)
 
 
+@pytest.mark.parametrize("mode", [*MODES[:3], {"mode": "linear", "antialias": 1}], ids=str)
+@pytest.mark.parametrize("target", [scales(1.1, 1.05), scales(1.5, 1.05)])
+def test_a_scale_too_slight_to_change_the_size(mode, target):
+    assert_node_agrees("Resize", X, target, opset=19, tolerance=1e-4, **mode)
+
+
 def test_a_coordinate_that_falls_on_an_element_is_exact():
     # In float32, as ONNX Runtime has it, 0.5 / (1 / 7) - 0.5 is just under 3.
     x = {"x": np.arange(7, dtype=np.float32)}

@@ -70,6 +70,7 @@ CASES = cases(
     microsoft.EmbedLayerNormalization(
         *(fed(1, 128).below(8000, np.int32), None, stored(8000, 768), stored(512, 768)),
         *(None, _gain, _gain),
+        outputs=2,
     ),
     rounded(microsoft.QLinearGlobalAveragePool(_bytes, *_CODES, *_CODES)),
     Case(

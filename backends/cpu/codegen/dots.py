@@ -34,11 +34,17 @@ _INT16 = np.dtype(np.int16)
 class Dot:
     """A multiply-add of one pair, in the type of the sum."""
 
-    depth: ClassVar[int] = 1
+    depth: int = 1
     registers: ClassVar[int] = 1
     """How many a factor takes."""
     temporaries: ClassVar[int] = 0
     fewest_lanes: ClassVar[int] = 1
+    most_lanes: ClassVar[int] = 64
+
+    @property
+    def partial_sums(self) -> int:
+        """In how many lanes one sum is kept until the end."""
+        return 1
 
     def step(
         self,
@@ -73,10 +79,29 @@ class Dot:
 
 
 @dataclass(frozen=True)
+class AlongDepth(Dot):
+    """For too few columns to fill a vector: the lanes take neighbouring terms of one sum."""
+
+    most_lanes = 1
+
+    @property
+    def partial_sums(self) -> int:
+        return self.depth
+
+    def spread(self, row: Pointer, lanes: int, count: Index | None = None) -> Factor:
+        span = Span(self.depth, self.depth if count is None else count)
+        elements = row.load(span)
+        return [elements if span.is_whole else Vector.mask(row.emitter, span).select(elements, 0)]
+
+    def line(self, panel: Pointer, lanes: int) -> Factor:
+        return [panel.load(Span.whole(self.depth))]
+
+
+@dataclass(frozen=True)
 class _Words(Dot):
     """A lane holds 32 bits of narrow elements."""
 
-    depth = 4
+    depth: int = 4
     fewest_lanes = 4
 
     def spread(self, row: Pointer, lanes: int, count: Index | None = None) -> Factor:
@@ -175,7 +200,7 @@ class _ArmDsp(_Words):
 class _Bfloat16Pairs(_Words):
     """It takes subnormal numbers for zero."""
 
-    depth = 2
+    depth: int = 2
 
     def add(self, total: Vector, left: Factor, right: Factor) -> Vector:
         name = f"x86.avx512bf16.dpbf16ps.{32 * total.lanes}"
@@ -186,7 +211,7 @@ class _Bfloat16Pairs(_Words):
 class _Bfloat16Halves(_Words):
     """The same pairs without that instruction: each element is the upper half of a float32."""
 
-    depth = 2
+    depth: int = 2
     registers = 2
     temporaries = 1
 
@@ -216,10 +241,10 @@ def choose_dot(target: Target, left: DType, right: DType) -> Dot:
     return _Halves() if has_pairs else Dot()
 
 
-def choose_dot_of_depth(target: Target, left: DType, right: DType, depth: int) -> Dot:
-    """For panels that were packed for another CPU of the same architecture."""
+def retargeted(dot: Dot, target: Target, left: DType, right: DType) -> Dot:
+    """For panels that were packed for `dot`, on another CPU of the same architecture."""
     dots = choose_dot(target, left, right), Dot(), _Bfloat16Halves()
-    return next(dot for dot in dots if dot.depth == depth)
+    return dot if isinstance(dot, AlongDepth) else next(x for x in dots if x.depth == dot.depth)
 
 
 def _words_at(pointer: Pointer, lanes: int, is_spread: bool) -> Vector:

@@ -5,6 +5,9 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Mapping
 
+import numpy as np
+from llvmlite import ir
+
 from glowpy import ops
 from glowpy.backends.cpu.codegen import halves, maths
 from glowpy.backends.cpu.codegen.emitter import Emitter, Span
@@ -15,11 +18,13 @@ from glowpy.backends.cpu.codegen.formats import (
     rounded,
     to_bits,
 )
-from glowpy.backends.cpu.codegen.vector import Vector
+from glowpy.backends.cpu.codegen.memory import Pointer
+from glowpy.backends.cpu.codegen.vector import Accumulator, Vector
 from glowpy.errors import Status
 from glowpy.graph import Constant, DType, Op, Placeholder, Value
 from glowpy.graph.function import topological_order
-from glowpy.graph.types import BFLOAT16, FLOATS, INT64, INTEGERS, extremes, widened
+from glowpy.graph.types import BFLOAT16, FLOAT64, FLOATS, INT32, INT64, INTEGERS, extremes, widened
+from glowpy.ops.arrays.selection import TakeAlong
 from glowpy.ops.elementwise import Bitcast, Cast, Map, Where
 from glowpy.ops.views import Broadcast
 
@@ -39,9 +44,16 @@ def _divide(a: Vector, b: Vector) -> Vector:
     if a.is_float:
         return a / b
     # Neither a zero, in a lane past the tail, nor the least integer over -1 may reach the divider.
-    if a.dtype.kind == "u":
-        return a / b.equals(0).select(1, b)
-    return b.equals(-1).select(-a, a / (b.equals(0) | b.equals(-1)).select(1, b))
+    is_signed = a.dtype.kind == "i"
+    divisor = (b.equals(0) | b.equals(-1) if is_signed else b.equals(0)).select(1, b)
+    # No CPU divides vectors of integers, but a float64 quotient of 32 bits truncates exactly.
+    # LLVM multiplies in place of dividing by a constant.
+    has_doubles = a.emitter.target.architecture in ("x86_64", "aarch64")
+    if has_doubles and a.dtype.itemsize <= 4 and not isinstance(b.value, ir.Constant):
+        quotient = (a.astype(FLOAT64) / divisor.astype(FLOAT64)).astype(a.dtype)
+    else:
+        quotient = a / divisor
+    return b.equals(-1).select(-a, quotient) if is_signed else quotient
 
 
 def _fmod(a: Vector, b: Vector) -> Vector:
@@ -96,6 +108,15 @@ MAPS: Mapping[Map, Callable[..., Vector]] = {
 }
 
 _ONE_INSTRUCTION = {ops.add, ops.subtract, ops.multiply, ops.maximum, ops.minimum, ops.negative}
+_COSTLY = {
+    *(ops.exp, ops.expm1, ops.log, ops.log1p, ops.power, ops.fmod),
+    *(ops.sin, ops.cos, ops.arctan, ops.tanh, ops.erf),
+}
+
+
+def is_costly(op: Op) -> bool:
+    """Whether it is a long sequence of instructions, each of which waits for the last."""
+    return op in _COSTLY
 
 
 def code_size(op: Op) -> int:
@@ -110,6 +131,22 @@ def cast(x: Vector, dtype: DType) -> Vector:
     if not x.is_float or dtype not in INTEGERS:
         is_narrowed_later = x.is_float and dtype in FLOATS and dtype != register_type(dtype)
         return x if is_narrowed_later else x.astype(register_type(dtype))
+    if x.lanes == 1:
+        return _to_any_integer(x, dtype)
+    # Few CPUs convert vectors to 64 bits, and few numbers need them.
+    e, whole = x.emitter, Span.whole(x.lanes)
+    fits = (x >= 0) & (x < 2.0**31) if dtype == np.uint64 else abs(x) < 2.0**31
+    result = Accumulator(fits.select(x, 0).astype(INT32).astype(dtype))
+    for _ in e.when((~fits).any()):
+        floats, integers = (Pointer.to_stack(e, type, x.lanes) for type in (x.dtype, dtype))
+        floats.store(x, whole)
+        for lane in e.loop(0, x.lanes):
+            (integers + lane).store(_to_any_integer((floats + lane).load(), dtype))
+        result.value = integers.load(whole)
+    return result.value
+
+
+def _to_any_integer(x: Vector, dtype: DType) -> Vector:
     wide = dtype if dtype.itemsize == 8 else INT64
     low, high = extremes(wide)
     inside = ((x > low) & (x < high)).select(x, 0).astype(wide)
@@ -117,13 +154,16 @@ def cast(x: Vector, dtype: DType) -> Vector:
 
 
 class Expression:
-    """One span of elements of a fused group's values, each emitted when first asked for."""
+    """One span of elements of a fused group's values, each emitted when first asked for.
+
+    `load` gives what comes from memory: operands and lookups. A `known` value may have one lane.
+    """
 
     def __init__(
         self,
         emitter: Emitter,
         span: Span,
-        load: Callable[[Placeholder], Vector],
+        load: Callable[[Value], Vector],
         known: Mapping[Value, Vector],
     ) -> None:
         self._emitter, self._span, self._load = emitter, span, load
@@ -133,10 +173,13 @@ class Expression:
         if value not in self._vectors and value.node is None:
             self._vectors[value] = self._leaf(value)
         for node in topological_order([value], self._vectors):
+            if isinstance(node.op, TakeAlong):
+                self._vectors[node.result] = self._load(node.result)
+                continue
             operands = [self[operand] for operand in node.operands]
             result = self._apply(node.op, operands, node.operands[0].dtype)
             self._vectors[node.result] = rounded(result, node.result.dtype)
-        return self._vectors[value]
+        return self._vectors[value].resized(self._span.lanes)
 
     def _leaf(self, value: Value) -> Vector:
         if isinstance(value, Placeholder):

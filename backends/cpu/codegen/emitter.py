@@ -190,11 +190,17 @@ class Emitter:
             self.builder.branch(test)
 
     def vectors(
-        self, extent: Index, lanes: int, start: Index = 0, stop: Index | None = None
+        self,
+        extent: Index,
+        lanes: int,
+        start: Index = 0,
+        stop: Index | None = None,
+        narrow: int | None = None,
     ) -> Iterator[tuple[Index, Span]]:
         """Cover `range(extent)`, or the part from `start` to `stop`, with vectors and a tail.
 
-        `start` and `stop` are multiples of `lanes`; `stop` may lie beyond the extent.
+        `start` and `stop` are multiples of `lanes`; `stop` may lie beyond the extent. Where `lanes`
+        fill several registers, the tail goes in vectors of `narrow` lanes.
         """
         left_over = extent % lanes
         end = extent - left_over
@@ -203,7 +209,10 @@ class Emitter:
                 yield position, Span.whole(lanes)
         if left_over != 0:
             for _ in self.when(negated(equals(left_over, 0)) & (stop is None or stop > end)):
-                yield end, Span(lanes, left_over)
+                if narrow and narrow < lanes:
+                    yield from ((end + at, span) for at, span in self.vectors(left_over, narrow))
+                else:
+                    yield end, Span(lanes, left_over)
 
     def return_failure(self, status: ir.Value) -> None:
         """Pass on the status of a call, unless it succeeded."""

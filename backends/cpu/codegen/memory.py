@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from llvmlite import ir
@@ -14,6 +15,7 @@ from glowpy.graph import DType
 from glowpy.graph.types import FLOAT32, FLOAT64
 
 ONE = Span.whole(1)
+_SHUFFLED_STRIDES = (-1, 2, 3, 4)
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,32 @@ class Pointer:
         if stride == 0:
             scalar = self.emitter.builder.load(self.address, typ=self._element)
             stored = Vector.splat(self.emitter, scalar, self._stored, span.lanes)
+        elif stride == 1:
+            stored = self._load_contiguous(span)
+        elif stride in _SHUFFLED_STRIDES and span.is_whole and span.lanes > 2:
+            assert isinstance(stride, int)
+            stored = self._load_and_shuffle(span, stride)
         else:
-            stored = self._load_contiguous(span) if stride == 1 else self._gather(span, stride)
+            return self.gather(span, lambda lane: stride * lane)
         return from_bits(stored, self.dtype)
+
+    def load_index(self) -> Index:
+        """One signed integer."""
+        e = self.emitter
+        return e.integer(e.builder.load(self.address, typ=self._element))
+
+    def store_index(self, index: Index) -> None:
+        self.emitter.write(raw(index, self._element), self.address)
+
+    def gather(self, span: Span, offset: Callable[[Index], Index]) -> Vector:
+        """For each lane that exists, the element at its own offset."""
+        builder = self.emitter.builder
+        vector = vector_type(self._element, span.lanes)(None)
+        for lane in range(span.count if isinstance(span.count, int) else span.lanes):
+            position = lane if isinstance(span.count, int) else least(lane, span.count - 1)
+            scalar = builder.load((self + offset(position)).address, typ=self._element)
+            vector = builder.insert_element(vector, scalar, I32(lane))
+        return from_bits(Vector(self.emitter, vector, self._stored), self.dtype)
 
     def store(self, vector: Vector, span: Span = ONE, stride: Index = 1) -> None:
         e = self.emitter
@@ -60,8 +85,7 @@ class Pointer:
                 for _ in e.when(span.count > lane):
                     e.write(stored.lane(lane), (self + stride * lane).address)
         elif count := self._unmasked_count(span):
-            part = stored if span.is_whole else stored.shuffle(list(range(count)))
-            e.builder.store(part.value, self.address, align=self.dtype.itemsize)
+            e.builder.store(stored.resized(count).value, self.address, align=self.dtype.itemsize)
         else:
             name = f"llvm.masked.store.{type_suffix(stored.value.type)}.p0"
             e.call(name, VOID, stored.value, self.address, Vector.mask(e, span).value)
@@ -91,16 +115,18 @@ class Pointer:
             type = vector_type(self._element, count)
             loaded = e.builder.load(self.address, align=self.dtype.itemsize, typ=type)
             part = Vector(e, loaded, self._stored)
-            return part if span.is_whole else part.shuffle([i % count for i in range(span.lanes)])
+            return part.resized(span.lanes)
         type = vector_type(self._element, span.lanes)
         name, mask = f"llvm.masked.load.{type_suffix(type)}.p0", Vector.mask(e, span)
         return Vector(e, e.call(name, type, self.address, mask.value, type(None)), self._stored)
 
-    def _gather(self, span: Span, stride: Index) -> Vector:
-        builder = self.emitter.builder
-        vector = vector_type(self._element, span.lanes)(None)
-        for lane in range(span.count if isinstance(span.count, int) else span.lanes):
-            position = lane if isinstance(span.count, int) else least(lane, span.count - 1)
-            scalar = builder.load((self + stride * position).address, typ=self._element)
-            vector = builder.insert_element(vector, scalar, I32(lane))
-        return Vector(self.emitter, vector, self._stored)
+    def _load_and_shuffle(self, span: Span, stride: int) -> Vector:
+        """It reads the elements between as well, but none beyond the last."""
+        lanes = span.lanes
+        if stride == -1:
+            return (self + (1 - lanes))._load_contiguous(span).shuffle([*range(lanes)][::-1])
+        overlap = stride - 1
+        starts = [*range(0, overlap * lanes, lanes), overlap * (lanes - 1)]
+        whole = Vector.joined([(self + start)._load_contiguous(span) for start in starts])
+        wanted = range(0, stride * lanes, stride)
+        return whole.shuffle([at + overlap * (at >= overlap * lanes) for at in wanted])

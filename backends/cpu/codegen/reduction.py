@@ -1,12 +1,15 @@
 """A reduction in registers, a vector of terms at a time."""
 
+import math
 from collections.abc import Callable
 
 from glowpy import ops
 from glowpy.backends.cpu.codegen.elementwise import MAPS
 from glowpy.backends.cpu.codegen.emitter import Emitter, Span
+from glowpy.backends.cpu.codegen.maths.floats import bits_of
 from glowpy.backends.cpu.codegen.vector import Accumulator, Vector
 from glowpy.graph import DType
+from glowpy.graph.types import BOOL
 from glowpy.ops.elementwise import Map
 from glowpy.ops.reductions import identity_of
 
@@ -20,34 +23,43 @@ _EXTREMES: dict[Map, Callable[..., Vector]] = {
 class Reduction:
     """A maximum or minimum notes NaN on the side, which keeps each step's latency short."""
 
-    def __init__(self, emitter: Emitter, combine: Map, dtype: DType, lanes: int) -> None:
-        self._emitter = emitter
-        self._nothing = Vector.constant(emitter, identity_of(combine, dtype), dtype, lanes)
+    def __init__(
+        self, emitter: Emitter, combine: Map, dtype: DType, lanes: int, by_lane: bool = False
+    ) -> None:
+        """With `by_lane`, each lane has a result of its own."""
+        self._emitter, self._by_lane = emitter, by_lane
+        self._identity = identity_of(combine, dtype)
+        self._nothing = Vector.constant(emitter, self._identity, dtype, lanes)
         self._total = Accumulator(self._nothing)
         self._combine = _EXTREMES.get(combine, MAPS[combine])
-        loses_nan = combine in _EXTREMES and self._nothing.is_float
-        self._nan = Accumulator(self._nothing) if loses_nan else None
+        self._nans = None
+        if combine in _EXTREMES and self._nothing.is_float:
+            width = lanes if by_lane else min(lanes, emitter.target.lanes(dtype))
+            self._nans = Accumulator(bits_of(self._nothing.resized(width).like(0)))
 
     def add(self, terms: Vector, span: Span | None = None) -> None:
-        """Take in the lanes of `span`, or else all."""
+        """Take in the lanes of `span`, which may be narrower than the total; or else all."""
         if span and not span.is_whole:
-            terms = Vector.mask(self._emitter, span).select(terms, self._nothing)
+            terms = Vector.mask(self._emitter, span).select(terms, terms.like(self._identity))
+        if spare := self._nothing.lanes - terms.lanes:
+            order = [*range(terms.lanes), *[terms.lanes] * spare]
+            terms = terms.shuffle(order, terms.like(self._identity))
         self._total.value = self._combine(self._total.value, terms)
-        if self._nan:
-            self._nan.value = terms.isnan().select(terms, self._nan.value)
+        if self._nans:
+            # One comparison looks at two vectors, and the marks take one register.
+            parts, marks = terms.parts(self._nans.value.lanes), self._nans.value
+            for a, b in zip(parts[::2], [*parts[1::2], parts[-1]], strict=False):
+                marks |= (a.isnan() | b.isnan()).select(-1, marks.like(0))
+            self._nans.value = marks
 
-    def by_lane(self) -> Vector:
-        if self._nan is None:
-            return self._total.value
-        return self._nan.value.isnan().select(self._nan.value, self._total.value)
-
-    def across_lanes(self) -> Vector:
-        """The reduction of all lanes, in every lane."""
+    def result(self) -> Vector:
+        """Unless it is `by_lane`, one lane."""
         total = self._total.value
-        for bit in range(total.lanes.bit_length() - 1):
-            total = self._combine(total, total.shuffle([i ^ 1 << bit for i in range(total.lanes)]))
-        if self._nan is None:
+        while total.lanes > 1 and not self._by_lane:
+            total = self._combine(*total.parts(total.lanes // 2))
+        if self._nans is None:
             return total
-        builder, nan = self._emitter.builder, total.like(float("nan"))
-        chosen = builder.select(self._nan.value.isnan().any().value, nan.value, total.value)
-        return Vector(self._emitter, chosen, total.dtype)
+        is_nan = self._nans.value < 0
+        if not self._by_lane:
+            is_nan = Vector.splat(self._emitter, is_nan.any().value, BOOL, 1)
+        return is_nan.select(math.nan, total)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from typing import Any, TypeAlias
 
@@ -76,6 +77,15 @@ class Vector:
         count = Vector.splat(emitter, raw(span.count, I32), INT32, span.lanes)
         return Vector.constant(emitter, range(span.lanes), INT32, span.lanes) < count
 
+    @staticmethod
+    def joined(parts: Sequence[Vector]) -> Vector:
+        """One after another. They have equally many lanes."""
+        lanes, level = sum(part.lanes for part in parts), list(parts)
+        while len(level) > 1:
+            pairs = zip(level[::2], [*level[1::2], level[-1]], strict=False)
+            level = [a.shuffle(list(range(2 * a.lanes)), b) for a, b in pairs]
+        return level[0].resized(lanes)
+
     @property
     def lanes(self) -> int:
         return int(self.value.type.count)
@@ -119,6 +129,32 @@ class Vector:
         order = ir.Constant(vector_type(I32, len(lanes)), lanes if any(lanes) else None)
         second = (other or self).value
         return self._new(self.emitter.builder.shuffle_vector(self.value, second, order))
+
+    def resized(self, lanes: int) -> Vector:
+        """The first so many lanes, over and over if there are fewer."""
+        if lanes == self.lanes:
+            return self
+        if self.lanes == 1:
+            return Vector.splat(self.emitter, self.lane(0), self.dtype, lanes)
+        return self.shuffle([lane % self.lanes for lane in range(lanes)])
+
+    def parts(self, lanes: int) -> list[Vector]:
+        """Cut into vectors of so many lanes."""
+        if lanes >= self.lanes:
+            return [self]
+        return [self.shuffle([*range(at, at + lanes)]) for at in range(0, self.lanes, lanes)]
+
+    def true_lanes(self) -> Iterator[Index]:
+        """`for lane in mask.true_lanes():` visits them in order. There are at most 32 lanes."""
+        e = self.emitter
+        if self.lanes == 1:
+            yield from (0 for _ in e.when(self.any()))
+            return
+        bits = e.builder.zext(e.builder.bitcast(self.value, ir.IntType(self.lanes)), I32)
+        rest = Accumulator(Vector.splat(e, bits, INT32, 1))
+        for _ in e.repeat_while(lambda: (~rest.value.equals(0)).any()):
+            yield e.integer(e.call("llvm.cttz.i32", I32, rest.value.lane(0), I1(True)))
+            rest.value &= rest.value - 1
 
     def lane(self, position: int) -> ir.Value:
         return self.emitter.builder.extract_element(self.value, I32(position))

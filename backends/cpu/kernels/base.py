@@ -53,6 +53,15 @@ class CpuKernel(Kernel):
         return has_contiguous_rows(layout)
 
 
+@dataclass(frozen=True)
+class SerialKernel(CpuKernel):
+    """One thread does all of its work."""
+
+    @property
+    def most_workers(self) -> int:
+        return 1
+
+
 def has_contiguous_rows(layout: Layout) -> bool:
     return not layout.shape or layout.shape[-1] in (0, 1) or layout.strides[-1] == 1
 

@@ -41,8 +41,8 @@ from glowpy.ops.reductions import identity_of
 from glowpy.ops.views import Layout
 from glowpy.ops.windows import Convolution, WindowReduce
 
-# A strip unrolls the window's last axis, so a window that is wider than this gets none.
-_WIDEST_UNROLLED = 9
+# A strip unrolls the window's last axis, unless that is wider than this.
+WIDEST_UNROLLED = 9
 # Eight sums hide the latency of two multipliers.
 _LONGEST_STRIP = 8
 
@@ -52,7 +52,8 @@ def is_channelwise(node: Node, target: Target) -> bool:
         return isinstance(node.op, WindowReduce)
     depth, outputs = node.operands[1].shape[-2:]
     narrow = (1, *(n for n in (2, 4, 8) if n < target.lanes(node.result.dtype)))
-    return depth in narrow and outputs == depth * node.op.groups
+    width = outputs // node.op.groups
+    return depth in narrow and width in narrow and width >= depth
 
 
 @dataclass(frozen=True)
@@ -84,15 +85,21 @@ class _ChannelwiseEmitter:
         self.x = k.inputs[0]
         self.filters = k.inputs[1] if isinstance(op, Convolution) else None
         self.depth = dims.fixed(self.filters.layout.shape[-2]) if self.filters else 1
+        self.width = (
+            dims.fixed(self.filters.layout.shape[-1] // op.groups)
+            if isinstance(op, Convolution) and self.filters
+            else 1
+        )
+        """How many outputs a group has. It has `depth` inputs."""
         self.combine = op.combine if isinstance(op, WindowReduce) else ops.add
         self.fill = op.fill if isinstance(op, Convolution) else 0
         self.dtype = register_type(kernel.anchor.result.dtype)
         types = [operand.dtype for operand in kernel.anchor.operands]
         self.dot = choose_dot(k.target, *types) if self.filters and types[0] in BYTES else Dot()
-        lanes = lanes_for(self.x.layout.shape[-1], k.target.lanes(self.dtype))
+        lanes = lanes_for(k.output.layout.shape[-1], k.target.lanes(self.dtype))
         self.lanes = max(lanes, self.dot.fewest_lanes)
-        if self.lanes < self.depth:  # Planned for wider vectors. LLVM cuts plain arithmetic up.
-            self.lanes, self.dot = self.depth, Dot()
+        if self.lanes < self.width:  # Planned for wider vectors. LLVM cuts plain arithmetic up.
+            self.lanes, self.dot = self.width, Dot()
 
     def emit(self) -> None:
         for row in self.k.share(self.k.output.shape[:-2]):
@@ -110,8 +117,12 @@ class _ChannelwiseEmitter:
         last = greatest(least(room // stride, width), first)
         longest = max(2, min(_LONGEST_STRIP, k.target.vector_registers - window.size[-1] - 3))
 
-        if window.size[-1] > _WIDEST_UNROLLED:
-            last = first
+        if window.size[-1] > WIDEST_UNROLLED:
+            inside = last - first
+            lengths = range(_LONGEST_STRIP, _LONGEST_STRIP // 2, -1)
+            length = min(lengths, key=lambda n: inside % n if isinstance(inside, int) else 0)
+            last -= inside % length
+            yield from (_Strip(at, length, is_unrolled=False) for at in k.loop(first, last, length))
         elif isinstance(width, int) and isinstance(first, int) and isinstance(last, int):
             length = -(-width // -(-width // longest))
             first += -first % length
@@ -143,7 +154,7 @@ class _ChannelwiseEmitter:
             for tap in k.loops(ranges):
                 axes_seen = zip(corner, tap, window.dilations, strict=True)
                 seen = [start + at * gap for start, at, gap in axes_seen]
-                pixels = self._pixels(strip, [image, *seen, channel])
+                pixels = self._pixels(strip, [image, *seen, channel // (self.width // self.depth)])
                 self._add_taps(sums, pixels, [*tap, 0, channel], span)
             for index, total in self._each_of(sums):
                 place = [*row, strip.start + index, channel]
@@ -184,15 +195,15 @@ class _ChannelwiseEmitter:
         self, sums: list[Accumulator], pixels: list[_Pixel], first_weight: list[Index], span: Span
     ) -> None:
         """Add a row of taps to each pixel of the strip."""
-        totals = [total.value for total in sums]
+        totals, growth = [total.value for total in sums], self.width // self.depth
+        inputs = Span(span.lanes // growth, span.count // growth)
         for member in range(self.depth):
             weights = self._weights(pixels, first_weight, member, span)
             for pixel, readers in pixels:
-                seen = pixel.load(span)
-                if self.depth > 1:  # Every lane takes this member of its own group.
-                    seen = seen.shuffle(
-                        [lane - lane % self.depth + member for lane in range(self.lanes)]
-                    )
+                seen = pixel.load(inputs)
+                if self.width > 1:  # Every lane takes this member of its own group.
+                    groups = (lane // self.width for lane in range(self.lanes))
+                    seen = seen.shuffle([group * self.depth + member for group in groups])
                 factor = self.dot.single(seen)
                 for index, tap in readers:
                     if self.filters:

@@ -111,8 +111,14 @@ class KernelEmitter(Emitter):
 
     def share(self, shape: Sequence[Index]) -> Iterator[list[Index]]:
         """Loop over this worker's share of a grid of work. Its last axis runs fastest."""
-        for item in self.loop(*self._share_of(shape)):
-            yield unravel(item, shape)
+        long_axes = [axis for axis, size in enumerate(shape) if size != 1]
+        if self._worker_count == 1:
+            yield from self.loops([(0, size) for size in shape])
+            return
+        rank = max(long_axes, default=-1) + 1
+        for leading, first, last in self.share_in_runs([1, *shape[:rank]]):
+            for at in self.loop(first, last):
+                yield [*leading, at, *[0] * (len(shape) - rank)][1:]
 
     def share_in_runs(self, shape: Sequence[Index]) -> Iterator[tuple[list[Index], Index, Index]]:
         """The same share, as the other coordinates and a range of the last axis."""
@@ -132,14 +138,15 @@ class KernelEmitter(Emitter):
             worker + 1
         ) // count
 
-    def operand_of(self, group: Fused, placeholder: Placeholder) -> Tensor:
+    def operand_of(self, group: Fused, placeholder: Value) -> Tensor:
+        assert isinstance(placeholder, Placeholder)
         return self.inputs[group.body.inputs.index(placeholder)]
 
     def expression(
         self,
         group: Fused,
         span: Span,
-        load: Callable[[Placeholder], Vector],
+        load: Callable[[Value], Vector],
         known: Mapping[Value, Vector],
     ) -> Expression:
         """The group's element-wise work. If it reads bytes, it rounds alike on every CPU."""
@@ -152,7 +159,7 @@ class KernelEmitter(Emitter):
     ) -> None:
         """Apply the epilogue to a span along the last axis of the anchor's result, and store."""
 
-        def load(placeholder: Placeholder) -> Vector:
+        def load(placeholder: Value) -> Vector:
             tensor = self.operand_of(group, placeholder)
             return locate(tensor).load(span, tensor.strides[-1])
 

@@ -14,7 +14,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from glowpy.backends.cpu.codegen.dots import choose_dot, choose_dot_of_depth
+from glowpy.backends.cpu.codegen.dots import AlongDepth, Dot, choose_dot, retargeted
 from glowpy.backends.cpu.codegen.emitter import Span
 from glowpy.backends.cpu.codegen.formats import register_type
 from glowpy.backends.cpu.codegen.index import (
@@ -40,6 +40,7 @@ from glowpy.backends.cpu.kernels.tensor import Tensor
 from glowpy.backends.cpu.kernels.tiles import Prefetch, RegisterTile, Tile, choose_tile
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Dim, Node, Op, Value, dims
+from glowpy.graph.types import FLOATS
 from glowpy.ir.program import aligned
 from glowpy.ops.arrays.shaping import broadcast_to
 from glowpy.ops.views import Layout
@@ -92,7 +93,7 @@ class Gemm(CpuKernel):
 
     def can_read(self, position: int, layout: Layout) -> bool:
         window = sliding_window(self.anchor.op)
-        if position == 0 and _packs_rows_of_taps(self.anchor, self.packing):
+        if position == 0 and _packs_rows_of_taps(self.anchor, self.packing.depth):
             return replace(layout, shape=layout.shape[-2:], strides=layout.strides[-2:]).is_dense
         if position == 0 and (self.packing.depth > 1 or (window and window.is_padded)):
             return has_contiguous_rows(layout)
@@ -107,7 +108,7 @@ class Gemm(CpuKernel):
     def retargeted(self, target: Target) -> Gemm:
         (left, right), result, planned = self.anchor.operands, self.anchor.result, self.tile
         rows, depth = self.rows, product_depth(self.anchor)
-        dot = choose_dot_of_depth(target, left.dtype, right.dtype, self.packing.depth)
+        dot = retargeted(planned.dot, target, left.dtype, right.dtype)
         columns = result.shape[-1] // self.groups
         tile = choose_tile(target, result.dtype, rows, depth, columns, dot=dot, within=planned)
         as_many_rows = -(-self.block * planned.rows // tile.rows) if self.block > 1 else 1
@@ -135,12 +136,12 @@ def sliding_window(op: Op) -> Window | None:
     return None
 
 
-def _packs_rows_of_taps(anchor: Node, packing: Packing) -> bool:
+def _packs_rows_of_taps(anchor: Node, step: int) -> bool:
     """Whether a row of the window is packed as one run, as single taps would not fill a step."""
     op, window = anchor.op, sliding_window(anchor.op)
     if not window or not isinstance(op, Convolution) or op.groups > 1 or window.is_padded:
         return False
-    return window.dilations[-1] == 1 and anchor.operands[0].shape[-1] % packing.depth != 0
+    return window.dilations[-1] == 1 and anchor.operands[0].shape[-1] % step != 0
 
 
 def plan_gemm(
@@ -158,13 +159,33 @@ def plan_gemm(
     *batch, depth, columns = matrix.shape
     batch_axes = tuple(axis for axis, size in enumerate(batch) if size != 1)
     rows = dims.product(n for axis, n in enumerate(result.shape[:-1]) if axis not in batch_axes)
-    dot = choose_dot(target, anchor.operands[0].dtype, right.dtype)
-    tile = choose_tile(
-        target, result.dtype, rows, depth, columns // groups, may_grow, dot, is_shared
+    width, taps = columns // groups, op.window.size if isinstance(op, Convolution) else ()
+
+    def runs_of(dot: Dot) -> int:
+        return math.prod(taps[:-1] if _packs_rows_of_taps(anchor, dot.depth) else taps)
+
+    def cycles(tile: Tile) -> float:
+        runs, step = runs_of(tile.dot), tile.dot.depth
+        padded = runs * -(dims.upper_bound(depth) // -(runs * step)) * step
+        return tile.cycles(dims.upper_bound(rows), padded, dims.upper_bound(width))
+
+    dots, lanes = (
+        [choose_dot(target, anchor.operands[0].dtype, right.dtype)],
+        target.lanes(result.dtype),
     )
+    if dots == [Dot()] and result.dtype in FLOATS and 2 * dims.upper_bound(width) <= lanes:
+        dots += [AlongDepth(min(lanes, 8))] * (
+            may_grow and not is_shared and isinstance(width, int)
+        )
+    tile = min(
+        (
+            choose_tile(target, result.dtype, rows, depth, width, may_grow, dot, is_shared)
+            for dot in dots
+        ),
+        key=cycles,
+    )
+    dot, runs = tile.dot, runs_of(tile.dot)
     packing = Packing(tile.columns, dot.depth)
-    taps = op.window.size if isinstance(op, Convolution) else ()
-    runs = math.prod(taps[:-1] if _packs_rows_of_taps(anchor, packing) else taps)
 
     rows, depth, columns = (max(1, dims.upper_bound(dim)) for dim in (rows, depth, columns))
     itemsize, tiles = right.dtype.itemsize, -(-rows // tile.rows)
@@ -254,6 +275,7 @@ class _GemmEmitter:
             prefetch = self._prefetch(start, part, run.start, turn)
             line = start + run.start * step
             sums.accumulate(run.rows, row_step, line, step, run.steps, prefetch, run.left_over)
+        sums.settle()
 
         if kernel.parts > 1:
             waiting = k.scratch.view(dtype) + turn * self.tile.size
@@ -315,7 +337,7 @@ class _GemmEmitter:
         op, depth = self.kernel.anchor.op, self.tile.dot.depth
         assert isinstance(op, Convolution)
         are_adjacent = not window.is_padded and gap == channels * x.layout.strides[-1]
-        is_one_run = _packs_rows_of_taps(self.kernel.anchor, self.kernel.packing)
+        is_one_run = _packs_rows_of_taps(self.kernel.anchor, depth)
         if is_one_run or (are_adjacent and channels % depth == 0):
             # The taps along the last axis follow one another in memory, and so make one run.
             counts[-1], length = 1, length * counts[-1]

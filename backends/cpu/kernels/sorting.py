@@ -1,78 +1,94 @@
-"""Sorting, by heapsort: it needs no scratch memory, no recursion and no luck."""
+"""Sorting, and selecting the first few elements of the sorted order."""
 
 from dataclasses import dataclass
 
-from glowpy.backends.cpu.codegen.emitter import Counter
-from glowpy.backends.cpu.codegen.index import Index, Truth, choose, greatest, least
-from glowpy.backends.cpu.codegen.memory import Pointer
-from glowpy.backends.cpu.codegen.vector import Vector
+from glowpy.backends.cpu.codegen.elementwise import minimum
+from glowpy.backends.cpu.codegen.emitter import Counter, Span
+from glowpy.backends.cpu.codegen.index import Index, ceil_divide, greatest
+from glowpy.backends.cpu.codegen.memory import ONE
+from glowpy.backends.cpu.codegen.vector import Accumulator, Vector
 from glowpy.backends.cpu.kernels.base import CpuKernel
 from glowpy.backends.cpu.kernels.function import KernelEmitter
+from glowpy.backends.cpu.kernels.ranking import Ranking, key_type, keys_of
+from glowpy.graph import dims
+from glowpy.graph.types import INT64
 from glowpy.ops.indexing import ArgSort
 
 
 @dataclass(frozen=True)
 class SortKernel(CpuKernel):
+    @property
+    def ranking(self) -> Ranking:
+        (x,) = self.anchor.operands
+        return Ranking(key_type(x.dtype), dims.upper_bound(x.shape[-1]))
+
+    @property
+    def worker_bytes(self) -> int:
+        return self.ranking.size
+
+    @property
+    def most_workers(self) -> int:
+        return dims.upper_bound(dims.product(self.anchor.result.shape[:-1]))
+
     def emit(self, k: KernelEmitter) -> None:
-        op, (x,) = self.anchor.op, k.inputs
+        for row in k.share(k.output.shape[:-1]):
+            _Row(self, k, row).emit()
+
+
+class _Row:
+    def __init__(self, kernel: SortKernel, k: KernelEmitter, row: list[Index]) -> None:
+        op, (x,) = kernel.anchor.op, k.inputs
         assert isinstance(op, ArgSort)
-        for row in k.share(x.shape[:-1]):
-            heap = _Heap(k, x.at(row), x.strides[-1], k.output.at(row), op.descending)
-            heap.sort(x.shape[-1])
+        self.k, self.op, self.ranking = k, op, kernel.ranking
+        self.elements, self.stride, self.output = x.at(row), x.strides[-1], k.output.at(row)
+        self.length, self.wanted = x.shape[-1], k.output.shape[-1]
+        self.lanes = k.target.lanes(self.ranking.dtype)
 
+    def emit(self) -> None:
+        k, ranking = self.k, self.ranking
+        groups = greatest(ceil_divide(2 * self.wanted, self.lanes), 1) * self.lanes
+        selects = self.op.count is not None and self.length >= 4 * groups
+        for _ in k.when(selects):
+            self._sort(self._candidates(self._threshold(groups)))
+        for _ in k.unless(selects):
+            for at, span in k.vectors(self.length, self.lanes):
+                ranking.fill(k, self._keys(at, span), at)
+            self._sort(self.length)
+        for at, span in k.vectors(self.wanted, k.target.lanes(INT64)):
+            (self.output + at).store((ranking.positions(k) + at).load(span).astype(INT64), span)
 
-@dataclass(frozen=True)
-class _Heap:
-    """Indices into one row of keys, with the one that sorts last on top."""
+    def _sort(self, count: Index) -> None:
+        self.k.outline(self.ranking.sort, count)
 
-    k: KernelEmitter
-    keys: Pointer
-    key_stride: Index
-    indices: Pointer
-    descending: bool
+    def _keys(self, at: Index, span: Span = ONE) -> Vector:
+        elements = (self.elements + at * self.stride).load(span, self.stride)
+        return keys_of(elements, self.op.descending)
 
-    def sort(self, length: Index) -> None:
+    def _threshold(self, groups: Index) -> Vector:
+        """A key that enough elements reach, and seldom half as many again.
+
+        The row is dealt into so many groups. Their least keys are some of the row's, so the one
+        that has the wanted rank among them has at least that rank in the row.
+        """
+        k, whole = self.k, Span.whole(self.lanes)
+        for group in k.loop(0, groups, self.lanes):
+            best = Accumulator(self._keys(group, whole))
+            for turn in k.loop(1, self.length // groups):
+                best.value = minimum(best.value, self._keys(turn * groups + group, whole))
+            self.ranking.fill(k, best.value, group)
+        self._sort(groups)
+        return (self.ranking.keys(k) + greatest(self.wanted - 1, 0)).load(whole, 0)
+
+    def _candidates(self, threshold: Vector) -> Index:
+        """List the elements that reach the threshold, and count them."""
         k = self.k
-        for at in k.loop(0, length):
-            self._set(at, at)
-        # One loop builds the heap and then empties it, so that sifting is emitted once.
-        parents = length // 2
-        for step in k.loop(0, parents + length - 1):
-            size = least(length, length + parents - 1 - step)
-            for _ in k.when(step >= parents):
-                self._swap(0, size)
-            self._sift(greatest(parents - 1 - step, 0), size)
-
-    def _sift(self, start: Index, size: Index) -> None:
-        node = Counter(self.k, start)
-        for _ in self.k.repeat_while(lambda: 2 * node.value + 1 < size):
-            parent = node.value
-            left, right = 2 * parent + 1, least(2 * parent + 2, size - 1)
-            child = choose(self._sorts_before(left, right), right, left)
-            sinks = self._sorts_before(parent, child)
-            for _ in self.k.when(sinks):
-                self._swap(parent, child)
-            node.value = choose(sinks, child, size)
-
-    def _sorts_before(self, first: Index, second: Index) -> Truth:
-        i, j = self._get(first), self._get(second)
-        a, b = ((self.keys + index * self.key_stride).load() for index in (i, j))
-        if self.descending:
-            a, b = b, a
-        # Ties go by index, which makes the sort stable.
-        return _is_less(a, b).any() | ((~_is_less(b, a)).any() & (i < j))
-
-    def _get(self, at: Index) -> Index:
-        return self.k.integer((self.indices + at).load().lane(0))
-
-    def _set(self, at: Index, index: Index) -> None:
-        (self.indices + at).store(Vector.of_index(self.k, index))
-
-    def _swap(self, first: Index, second: Index) -> None:
-        i, j = self._get(first), self._get(second)
-        self._set(first, j)
-        self._set(second, i)
-
-
-def _is_less(a: Vector, b: Vector) -> Vector:
-    return (a < b) | (b.isnan() & ~a.isnan())
+        count = Counter(k, 0, k.index_type)
+        for at, span in k.vectors(self.length, self.lanes):
+            keys, exists = self._keys(at, span), Vector.mask(k, span)
+            for _ in k.when(((keys <= threshold) & exists).any()):
+                # Once there are enough, a tie with the threshold loses to all of them.
+                chosen = Accumulator(keys < threshold)
+                for _ in k.when(count.value < self.wanted):
+                    chosen.value = keys <= threshold
+                self.ranking.append(k, count, chosen.value & exists, at, self._keys)
+        return count.value

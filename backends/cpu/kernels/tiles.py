@@ -63,7 +63,8 @@ class Tile:
         )
         # Loads overlap with arithmetic, but not perfectly, so fewer are better.
         step += (self.rows + self.vectors) * self.dot.registers**2 / 8
-        return -(-depth // self.dot.depth) * step + 30 + self.rows * (4 + self.vectors)
+        finishing = self.rows * (4 + self.vectors * self.dot.partial_sums.bit_length())
+        return -(-depth // self.dot.depth) * step + 30 + finishing
 
     def __str__(self) -> str:
         return f"{self.rows}x{self.columns}"
@@ -112,7 +113,7 @@ def choose_tile(
         for shrink in (1, 4, 16)
     ]
     width = sizes[0][-1]
-    lanes = max(dot.fewest_lanes, lanes_for(width, target.lanes(dtype)))
+    lanes = max(dot.fewest_lanes, lanes_for(width, min(dot.most_lanes, target.lanes(dtype))))
     tiles = _fitting_tiles(target, width, min(lanes, within.lanes) if within else lanes, dot)
     if within:
         tiles = [t for t in tiles if within.columns % t.columns == 0 and t.size <= within.size]
@@ -138,7 +139,7 @@ class Prefetch:
 class RegisterTile:
     def __init__(self, emitter: Emitter, tile: Tile, dtype: DType) -> None:
         self._emitter, self._tile, self._dtype = emitter, tile, dtype
-        zero = Vector.constant(emitter, 0, dtype, tile.lanes)
+        zero = Vector.constant(emitter, 0, dtype, tile.lanes * tile.dot.partial_sums)
         self._sums = [[Accumulator(zero) for _ in range(tile.vectors)] for _ in range(tile.rows)]
 
     def accumulate(
@@ -167,6 +168,12 @@ class RegisterTile:
                     (prefetch.start + (k * prefetch.step + ahead)).prefetch(level=2)
         for _ in self._emitter.when(negated(equals(left_over, 0))):
             step(steps, left_over)
+
+    def settle(self) -> None:
+        """Add up each sum's partial sums, after the last step."""
+        while self._sums[0][0].value.lanes > self._tile.lanes:
+            halves = [[x.value.parts(x.value.lanes // 2) for x in row] for row in self._sums]
+            self._sums = [[Accumulator(low + high) for low, high in row] for row in halves]
 
     def spill(self, memory: Pointer, row_step: int | None = None) -> None:
         """Store the sums, by default densely."""

@@ -43,7 +43,7 @@ def _goes_by_rows(node: Node, target: Target) -> bool:
         return (stays_in_cache or bool(kernel.batch_axes)) and sliding_window(
             kernel.anchor.op
         ) is None
-    return isinstance(kernel, Loops) and node.result.rank > 1
+    return isinstance(kernel, Loops) and node.result.rank > 1 and not kernel.group.lookups
 
 
 def _large_source(node: Node, function: Function, target: Target) -> Node | None:

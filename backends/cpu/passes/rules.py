@@ -1,26 +1,27 @@
 """Rewrites that suit the CPU's kernels."""
 
+from dataclasses import replace
+
 from glowpy import ops
+from glowpy.backend import BuildOptions
+from glowpy.backends.cpu.passes import windows
+from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Constant, Function, Value, dims
 from glowpy.graph.types import FLOAT32
+from glowpy.ops.arrays.selection import TakeAlong
+from glowpy.ops.axes import replaced
+from glowpy.ops.dynamic.intervals import interval
 from glowpy.ops.elementwise import Map
+from glowpy.ops.indexing import ArgSort, Gather
+from glowpy.ops.layers.quantization import Dequantize
 from glowpy.ops.linalg import MatMul, has_wide_sums
 from glowpy.ops.reductions import Reduce
-from glowpy.ops.windows import Convolution
-from glowpy.passes import Rule, rule
+from glowpy.ops.views import Slice, layout_of
+from glowpy.passes import Rule, layout, rule
 from glowpy.passes.constants import compact, compact_array
+from glowpy.passes.rewrite import Shared
 
-# With fewer channels than this, finding a tap's addresses takes longer than its arithmetic.
-_FEW_CHANNELS = 8
-
-
-@rule(Convolution)
-def pad_shallow_input(op: Convolution, x: Value, filters: Value) -> Value | None:
-    """An image's few channels are cheap to copy, and without padding a row of taps is one run."""
-    if op.groups > 1 or not op.window.is_padded or dims.upper_bound(x.shape[-1]) >= _FEW_CHANNELS:
-        return None
-    op, x = op.unpadded(x)
-    return op(x, filters)
+_FEW_ROWS = 16
 
 
 @rule(ops.divide)
@@ -35,7 +36,57 @@ def multiply_in_softmax(op: Map, x: Value, divisor: Value) -> Value | None:
     return x * scale * (1 / (total * scale))
 
 
-RULES = (pad_shallow_input, multiply_in_softmax)
+@rule(Gather)
+def gather_in_loops(op: Gather, x: Value, indices: Value) -> Value | None:
+    """A lookup shares a kernel with the arithmetic that follows it."""
+    if isinstance(x.op, Dequantize):  # A table in blocks is still to be lowered.
+        return None
+    axis, rank = op.axis, max(indices.rank, 1)
+    table = x.reshape(replaced(x.shape, axis, x.shape[axis], *[1] * (rank - 1)))
+    chosen = indices.reshape(replaced((1,) * x.rank, axis, *(indices.shape or [1])))
+    return TakeAlong(axis)(table, chosen).reshape(replaced(x.shape, axis, *indices.shape))
+
+
+@rule(TakeAlong)
+def trust_indices(op: TakeAlong, x: Value, indices: Value) -> Value | None:
+    low, high = (-1, 0) if op.in_bounds else interval(indices)
+    is_safe = 0 <= low <= high < dims.lower_bound(x.shape[op.axis])
+    return replace(op, in_bounds=True)(x, indices) if is_safe else None
+
+
+@rule(Slice)
+def select_in_place_of_sorting(op: Slice, x: Value, *, shared: Shared) -> Value | None:
+    if not isinstance(x.op, ArgSort) or x.op.count is not None or x in shared or op.steps[-1] != 1:
+        return None
+    count = dims.minimum(op.starts[-1] + op.shape[-1], x.shape[-1])
+    return None if count == x.shape[-1] else op(replace(x.op, count=count)(*x.operands))
+
+
+@rule(MatMul)
+def read_large_operand_in_place(op: MatMul, a: Value, b: Value) -> Value | None:
+    """a @ b = (b.T @ a.T).T, where few rows meet a `b` that would have to be turned and packed."""
+    matrices = dims.product(compact(b).shape[:-2])
+    rows = dims.upper_bound(dims.product(a.shape[:-1])) // max(1, dims.upper_bound(matrices))
+    is_lopsided = rows <= _FEW_ROWS and dims.upper_bound(b.shape[-1]) > _FEW_ROWS
+    if not is_lopsided or compact_array(b) is not None or has_wide_sums(a.dtype, b.dtype):
+        return None
+    return _flipped(_flipped(b) @ _flipped(a)) if layout_of(b).strides[-2] == 1 else None
+
+
+def _flipped(x: Value) -> Value:
+    *batch, rows, columns = x.shape
+    return x.reshape(*batch, columns, rows) if 1 in (rows, columns) else ops.moveaxis(x, -1, -2)
+
+
+def rules_for(function: Function, target: Target, options: BuildOptions) -> list[Rule]:
+    rules = [multiply_in_softmax, gather_in_loops, trust_indices, select_in_place_of_sorting]
+    if options.optimize == "size":
+        rules.append(read_tied_weights_in_place(function))
+    else:
+        rules += [read_large_operand_in_place, layout.sink_through_elementwise]
+        if options.memory_limit is None and target.interleaving > 1:
+            rules += windows.RULES_FOR_SPEED
+    return [*rules, windows.pad_shallow_input]
 
 
 def read_tied_weights_in_place(function: Function) -> Rule:
@@ -54,6 +105,6 @@ def read_tied_weights_in_place(function: Function) -> Rule:
         table = stored.get(Constant(array.mT).place)
         if table is None or table is compact(b) or compact_array(a) is not None:
             return None
-        return ops.moveaxis(table.reshape(array.mT.shape) @ ops.moveaxis(a, -1, -2), -1, -2)
+        return _flipped(table.reshape(array.mT.shape) @ _flipped(a))
 
     return swap_operands

@@ -7,20 +7,24 @@ from glowpy.backends.cpu.kernels.base import CpuKernel
 from glowpy.backends.cpu.kernels.channelwise import Channelwise, is_channelwise
 from glowpy.backends.cpu.kernels.indexing import (
     CumulateKernel,
-    GatherKernel,
     IotaKernel,
     ScatterKernel,
+    TruePositionsKernel,
 )
 from glowpy.backends.cpu.kernels.loops import Loops
 from glowpy.backends.cpu.kernels.products import Gemm, plan_gemm
 from glowpy.backends.cpu.kernels.sorting import SortKernel
+from glowpy.backends.cpu.kernels.suppression import SuppressionKernel
 from glowpy.backends.cpu.kernels.transposing import Transposing, contiguous_axis
 from glowpy.backends.cpu.kernels.winograd import plan_winograd
 from glowpy.backends.cpu.passes.chaining import form_chains
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Function, Node, Op, Value, dims
 from glowpy.ir import View
-from glowpy.ops.indexing import ArgSort, Gather, Scatter
+from glowpy.ops.arrays.selection import TakeAlong
+from glowpy.ops.dynamic.filtering import TruePositions
+from glowpy.ops.indexing import ArgSort, Scatter
+from glowpy.ops.layers.suppression import Suppress
 from glowpy.ops.linalg import MatMul
 from glowpy.ops.reductions import Cumulate
 from glowpy.ops.sources import Iota
@@ -30,11 +34,13 @@ from glowpy.passes.constants import compact_array
 
 _KERNELS: dict[type[Op], type[CpuKernel]] = {
     Iota: IotaKernel,
-    Gather: GatherKernel,
     Scatter: ScatterKernel,
     Cumulate: CumulateKernel,
     ArgSort: SortKernel,
+    TruePositions: TruePositionsKernel,
+    Suppress: SuppressionKernel,
 }
+ROUTINES = (TakeAlong, TruePositions, Suppress)
 
 # Handing out work and waiting for it takes about a microsecond, so a share should take longer.
 _LEAST_CYCLES_PER_WORKER = 8000
@@ -86,7 +92,7 @@ def _with_workers(kernel: CpuKernel, target: Target, threads: int) -> CpuKernel:
     arithmetic = dims.upper_bound(kernel.flops) // target.vector_bytes
     if isinstance(kernel, Gemm):
         arithmetic //= kernel.packing.depth
-    read = body.inputs[: 2 if isinstance(kernel, Gemm) else 1]
+    read = body.inputs[: 2 if isinstance(kernel, Gemm) else 1] if not kernel.group.lookups else ()
     traffic = sum(value.type.max_bytes for value in (*read, *body.results)) // 16
     worthwhile = (arithmetic + traffic) // _LEAST_CYCLES_PER_WORKER
     room = kernel.group.most_scratch // kernel.worker_bytes if kernel.worker_bytes else threads

@@ -16,16 +16,14 @@ from glowpy.backends.cpu.runtime.pool import begin_run, end_run
 from glowpy.backends.cpu.targets.host import host_triple, is_native
 from glowpy.errors import BundleError, RunError, Status
 from glowpy.graph import Array
+from glowpy.support.addresses import address_of
 
-_Region = ctypes.POINTER(ctypes.c_uint8)
 _OnStep = ctypes.CFUNCTYPE(None, ctypes.c_int)
 # Only an instrumented entry has the last parameter. C's calling conventions ignore a spare one.
-_Entry = ctypes.CFUNCTYPE(ctypes.c_int, *[_Region] * 3, *[ctypes.c_void_p] * 2)
-_EntryWithAddresses = ctypes.CFUNCTYPE(ctypes.c_int, *[_Region] * 3, *[ctypes.c_void_p] * 3)
+_Entry = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 5)
+_EntryWithAddresses = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 6)
 # Stands in for the callbacks that an application would define.
 _IGNORE = ctypes.CFUNCTYPE(None)(lambda: None)
-# Several times quicker than an array's `ctypes.data`.
-_start_of: Callable[[Any], ctypes.c_uint8] = ctypes.c_uint8.from_buffer
 
 
 class NativeEngine(Engine):
@@ -73,9 +71,11 @@ class NativeEngine(Engine):
         threads: int = 1,
         on_step: Callable[[int], None] | None = None,
     ) -> None:
-        constants = None if weights is None else _start_of(weights)
+        constants = None if weights is None else address_of(weights)
         report = None if on_step is None else _OnStep(on_step)
-        self._call(self._entry, (constants, _start_of(mutable), _start_of(arena)), threads, report)
+        self._call(
+            self._entry, (constants, address_of(mutable), address_of(arena)), threads, report
+        )
 
     def run_in_place(
         self,
@@ -87,9 +87,9 @@ class NativeEngine(Engine):
         outputs: Sequence[Array | None],
     ) -> None:
         regions = (
-            None if weights is None else _start_of(weights),
-            _start_of(mutable),
-            _start_of(arena),
+            None if weights is None else address_of(weights),
+            address_of(mutable),
+            address_of(arena),
         )
         tensors = _addresses(inputs), _addresses(outputs)
         self._call(self._entry_with_addresses, (*regions, *tensors), threads)
@@ -110,4 +110,4 @@ class NativeEngine(Engine):
 
 
 def _addresses(arrays: Sequence[Array | None]) -> bytes:
-    return struct.pack(f"{len(arrays)}P", *[0 if x is None else x.ctypes.data for x in arrays])
+    return struct.pack(f"{len(arrays)}P", *[0 if x is None else address_of(x) for x in arrays])

@@ -67,6 +67,11 @@ class Target:
         """How many general registers an inner loop can spare for the addresses of rows."""
         return 2 if self.architecture == "arm" and not self._has("neon") else 8
 
+    @property
+    def interleaving(self) -> int:
+        """How many vectors a loop takes at once, so that none waits for its own last step."""
+        return 4 if self.vector_bytes >= 16 and self.vector_registers >= 16 else 1
+
     @cached_property
     def _vectors(self) -> tuple[int, int]:
         return next(sizes for name, sizes in _VECTORS.items() if self._has(name))

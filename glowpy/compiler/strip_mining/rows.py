@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from glowpy.graph import Dim, Function, Node, Op, Placeholder, Value, dims
 from glowpy.graph.function import numbered
+from glowpy.ops.arrays.selection import TakeAlong
 from glowpy.ops.arrays.shaping import narrow
 from glowpy.ops.axes import matching_axes, replaced
 from glowpy.ops.indexing import ArgSort, Gather
@@ -85,8 +86,11 @@ def input_windows(node: Node, axis: int) -> Sequence[InputWindow | None] | None:
         case Fused(anchor=Node() as anchor):
             own = input_windows(anchor, axis)
             return own and [*own, *[same] * (len(operands) - len(own))]
-        case Fused(rows=rows):
-            return None if rows and axis in rows[1] else [same] * len(operands)
+        case Fused(rows=rows) if rows and axis in rows[1]:
+            return None
+        case Fused(body=body, lookups=lookups):
+            whole = {x for lookup in lookups for x in _read_whole(lookup, axis)}
+            return [None if x in whole else same for x in body.inputs]
         case Convolution(window=window) | WindowReduce(window=window) if axis <= window.rank:
             return [_window_input_window(node, window, axis), *[None] * (len(operands) - 1)]
         case MatMul() if axis < node.result.rank - 1:
@@ -113,6 +117,12 @@ def input_windows(node: Node, axis: int) -> Sequence[InputWindow | None] | None:
         case Reshape() if seen := _reshape_input_window(node, axis):
             return [seen]
     return None
+
+
+def _read_whole(lookup: Node, axis: int) -> list[Value]:
+    assert isinstance(lookup.op, TakeAlong)
+    stretched = [x for x in lookup.operands if x.shape[axis] == 1]
+    return stretched + [lookup.operands[0]] * (lookup.op.axis == axis)
 
 
 def compute_rows(node: Node, axis: int, rows: Rows, strips: Sequence[Strip]) -> Value:

@@ -5,18 +5,34 @@ A negative index counts from the end, and a wild one stops the model as it does 
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from glowpy.graph import Array, Constant, Dim, Shape, Value, dims, require
+from glowpy.graph import (
+    Array,
+    Condition,
+    Constant,
+    Dim,
+    Node,
+    Shape,
+    TensorType,
+    Value,
+    dims,
+    require,
+)
+from glowpy.graph.composite import Routine
 from glowpy.graph.types import INT64, INTEGERS
-from glowpy.ops.arrays.shaping import broadcast_to, expect, moveaxis, narrow
+from glowpy.ops.arrays.shaping import broadcast_shapes, broadcast_to, expect, moveaxis, narrow
 from glowpy.ops.arrays.tiling import along
 from glowpy.ops.axes import normalize_axis, replaced
-from glowpy.ops.elementwise import Map, where
-from glowpy.ops.indexing import ArgSort, Scatter, take
+from glowpy.ops.elementwise import Map, full, where
+from glowpy.ops.indexing import ArgSort, Gather, Scatter, take
 from glowpy.ops.sources import arange
+from glowpy.ops.views import Broadcast
+
+_LONG_ROW = 8
 
 
 def take_constant(x: Value, indices: Array, axis: int) -> Value:
@@ -79,9 +95,52 @@ def along_axis(x: Value, indices: Value, axis: int) -> list[Value | None]:
     return list(replaced([None] * x.rank, normalize_axis(axis, x.rank), indices))
 
 
+@dataclass(frozen=True)
+class TakeAlong(Routine):
+    """NumPy's `take_along_axis`: on the other axes, the table and the indices broadcast."""
+
+    axis: int
+    in_bounds: bool = False
+    """Whether the indices are known to lie from zero up to the extent."""
+
+    def result_types(self, operands: Sequence[TensorType]) -> Sequence[TensorType]:
+        x, indices = operands
+        require(x.rank == indices.rank and indices.dtype == INT64, f"{self} of {x} by {indices}")
+        return [x.with_shape(broadcast_shapes(replaced(x.shape, self.axis, 1), indices.shape))]
+
+    def conditions(self, operands: Sequence[TensorType]) -> Iterable[Condition]:
+        return ()
+
+    def lower(self, x: Value, indices: Value) -> Value:
+        """Whole rows move at once, along the last axes that the indices do not have."""
+        (result,) = self.result_types([x.type, indices.type])
+        count = max(self.axis, *(at * (size != 1) for at, size in enumerate(indices.shape))) + 1
+        zero = full((1,) * count, 0)
+        others = [zero if size == 1 else None for size in x.shape[:count]]
+        coordinates = replaced(others, self.axis, indices.reshape(indices.shape[:count]))
+        return take_at(x, coordinates, result.shape[:count])
+
+
+def rereads_rows(lookup: Node) -> bool:
+    """Whether it reads long rows so often that they should be made contiguous first."""
+    assert isinstance(lookup.op, Gather | TakeAlong)
+    (table, indices), axis = lookup.operands, lookup.op.axis
+    takes_rows = axis < table.rank - 1 and (isinstance(lookup.op, Gather) or indices.shape[-1] == 1)
+    read, held = dims.upper_bound(lookup.result.size), dims.upper_bound(table.size)
+    return takes_rows and dims.upper_bound(table.shape[-1]) >= _LONG_ROW and 2 * read >= held
+
+
 def take_along_axis(x: Value, indices: Value, axis: int) -> Value:
     """For each of `indices`, the element of `x` at that place along `axis`."""
-    return take_at(x, along_axis(x, indices, axis), indices.shape)
+    require(x.rank == indices.rank, f"indices {indices.type} do not suit {x.type}")
+    require(indices.dtype in INTEGERS, f"indices must be integers, not {indices.dtype}")
+    axis, shape = normalize_axis(axis, x.rank), indices.shape
+    for other in set(range(x.rank)) - {axis}:
+        x = narrow(x, other, 0, shape[other])
+    if isinstance(indices.op, Broadcast):
+        repeated = indices.operands[0]
+        indices = broadcast_to(repeated, replaced(repeated.shape, axis, shape[axis]))
+    return TakeAlong(axis)(x, indices.astype(INT64))
 
 
 def top_k(x: Value, k: Dim, axis: int, largest: bool = True) -> tuple[Value, Value]:

@@ -3,7 +3,8 @@
 import math
 
 from glowpy.graph import Value, dims
-from glowpy.graph.types import FLOATS
+from glowpy.graph.types import FLOATS, INT32, INT64
+from glowpy.ops.arrays.shaping import squeeze
 from glowpy.ops.arrays.tiling import positions_along
 from glowpy.ops.axes import normalize_axis, replaced
 from glowpy.ops.elementwise import equal, exp, isnan, log, log1p, maximum, where
@@ -51,7 +52,11 @@ def logcumsumexp(x: Value, axis: int) -> Value:
 
 
 def _position_of(extreme: Value, x: Value, axis: int, keepdims: bool, last: bool) -> Value:
-    found, positions = matches(x, extreme), positions_along(x.shape, axis)
+    # Narrow positions go in step with the elements, twice as many to a vector.
+    dtype = INT32 if dims.upper_bound(x.shape[axis]) < 2**31 else INT64
+    found, positions = matches(x, extreme), positions_along(x.shape, axis).astype(dtype)
     if last:
-        return where(found, positions, 0).max(axis, keepdims)
-    return where(found, positions, x.shape[axis]).min(axis, keepdims)
+        chosen = where(found, positions, 0).max(axis, keepdims=True)
+    else:
+        chosen = where(found, positions, x.shape[axis]).min(axis, keepdims=True)
+    return chosen.astype(INT64) if keepdims else squeeze(chosen.astype(INT64), axis)

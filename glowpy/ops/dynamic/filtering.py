@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from glowpy.graph import Dim, Value, dims
+from glowpy.graph import Dim, Shape, Value, dims
+from glowpy.graph.composite import Routine
 from glowpy.graph.tracing import measure
-from glowpy.graph.types import BOOL, FLOATS, INT64
+from glowpy.graph.types import BOOL, FLOATS, INT32, INT64
 from glowpy.ops.arrays.shaping import moveaxis, narrow
 from glowpy.ops.axes import normalize_axis
 from glowpy.ops.control import loop
@@ -27,27 +28,44 @@ from glowpy.ops.sources import arange
 _TOO_MANY = 2**30
 
 
-def true_positions(mask: Value, name: str, most: int | None = None) -> Value:
-    """The row-major positions of the true elements, of which there are at `most` so many."""
-    size = mask.size
-    ones = mask.reshape(size).astype(INT64)
-    count = measure(ones.sum(), name, dims.upper_bound(size) if most is None else most)
-    # The false elements all land on one spare slot at the end.
-    slots = where(mask.reshape(size), cumulate(add, ones, 0) - 1, size)
-    return narrow(Scatter()(full((size + 1,), 0), slots, arange(size)), 0, 0, count)
+class TruePositions(Routine):
+    """How many of a vector's elements are true, and then where they are. The rest is undefined."""
+
+    def lower(self, mask: Value) -> Value:
+        size, ones = mask.size, mask.astype(INT64)
+        # The false elements all land on one spare slot at the end.
+        slots = where(mask, cumulate(add, ones, 0) - 1, size)
+        positions = Scatter()(full((size + 1,), 0), slots, arange(size))
+        return concatenate([ones.sum(keepdims=True), narrow(positions, 0, 0, size)])
 
 
-def nonzero(x: Value, name: str, most: int | None = None) -> Value:
-    """The coordinates of the elements that are not zero: [rank, count]."""
-    rest = true_positions(x.astype(BOOL), name, most)
-    if x.rank == 0:
-        return full((0, rest.size), 0)
+def listed(counted: Value, name: str) -> Value:
+    """The elements that follow a vector's first, which says how many they are."""
+    return narrow(counted, 0, 1, measure(counted[0], name, dims.upper_bound(counted.size) - 1))
+
+
+def true_positions(mask: Value, name: str) -> Value:
+    """The row-major positions of the true elements."""
+    return listed(TruePositions()(mask.reshape(mask.size)), name)
+
+
+def unravel(positions: Value, shape: Shape) -> list[Value]:
+    """For each axis, the coordinates of these row-major positions."""
+    # Narrow integers are much quicker to divide.
+    is_small = dims.upper_bound(dims.product(shape)) < 2**31
+    rest = positions.astype(INT32) if is_small and len(shape) > 1 else positions
     coordinates = []
-    for extent in reversed(x.shape[1:]):
+    for extent in reversed(shape[1:]):
         quotient = rest / dims.maximum(extent, 1)
         coordinates.append(rest - quotient * extent)
         rest = quotient
-    return stack([rest, *reversed(coordinates)])
+    return [at.astype(INT64) for at in (rest, *reversed(coordinates))]
+
+
+def nonzero(x: Value, name: str) -> Value:
+    """The coordinates of the elements that are not zero: [rank, count]."""
+    positions = true_positions(x.astype(BOOL), name)
+    return stack(unravel(positions, x.shape)) if x.rank else full((0, positions.size), 0)
 
 
 class Unique(NamedTuple):

@@ -3,9 +3,10 @@
 import math
 
 from glowpy.graph import Constant, Value, dims
-from glowpy.graph.types import BOOL, INT64
+from glowpy.graph.types import BOOL, INT64, extremes
+from glowpy.ops.arrays.selection import TakeAlong
 from glowpy.ops.elementwise import Cast, Map, Where
-from glowpy.ops.indexing import Gather
+from glowpy.ops.indexing import ArgSort, Gather
 from glowpy.ops.reductions import Reduce
 from glowpy.ops.sources import Iota
 from glowpy.ops.views import ViewOp
@@ -28,8 +29,10 @@ def interval(x: Value, depth: int = 12) -> tuple[float, float]:
     match x.op:
         case Iota(size, start):
             return dims.lower_bound(start), dims.upper_bound(start + size - 1)
-        case ViewOp() | Gather():
+        case ViewOp() | Gather() | TakeAlong():
             return of(0)
+        case ArgSort():
+            return 0, dims.upper_bound(x.operands[0].shape[-1]) - 1
         case Cast(dtype) if dtype == INT64 or x.operands[0].dtype == BOOL:
             return of(0)
         case Map("maximum" | "minimum" as function):
@@ -45,5 +48,6 @@ def interval(x: Value, depth: int = 12) -> tuple[float, float]:
             if combine.function in ("maximum", "minimum") and dims.lower_bound(count) > 0:
                 return low, high
             if combine.function == "add" and 0 <= low <= high < math.inf:
-                return 0, high * dims.upper_bound(count)
+                total = high * dims.upper_bound(count)
+                return (0, total) if total <= extremes(x.dtype)[1] else _ANYTHING
     return _ANYTHING

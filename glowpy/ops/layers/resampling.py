@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from glowpy.graph import Dim, Value, dims
+from glowpy.graph import Dim, DType, Value, dims
 from glowpy.graph.types import INT64
+from glowpy.ops.arrays.selection import TakeAlong
 from glowpy.ops.arrays.shaping import expand_dims, moveaxis
 from glowpy.ops.arrays.tiling import along
 from glowpy.ops.elementwise import clip, floor, maximum, minimum, rint, where
@@ -57,38 +58,46 @@ def take_nearest(x: Value, axis: int, positions: Value) -> Value:
     return take(x, _index(positions, x.shape[axis], "edge"), axis)
 
 
-def interpolate(x: Value, axis: int, taps: Sequence[Sequence[Value]]) -> Value:
+def interpolate(x: Value, axis: int, taps: Sequence[Sequence[Value]], dtype: DType) -> Value:
     """The weighted sum of `taps`, each a vector of positions along `axis` and one of weights."""
     terms = (
-        take_nearest(x, axis, positions) * along(weights.astype(x.dtype), axis, x.rank)
+        take_nearest(x, axis, positions).astype(dtype) * along(weights.astype(dtype), axis, x.rank)
         for positions, weights in taps
     )
     return functools.reduce(operator.add, terms)
 
 
 def sample(
-    x: Value, batch: Value, at: Sequence[Value], filter: Filter | None, outside: Outside
+    x: Value, batch: Value | None, at: Sequence[Value], filter: Filter | None, outside: Outside
 ) -> Value:
     """[batch, channels, spatial...] at points, as [points..., channels].
 
     `batch`, which must be in range, and each coordinate in `at` broadcast to the points' shape.
-    With no filter, the nearest element is taken.
+    Without `batch`, their first axis is the batch. With no filter, the nearest element is taken.
     """
     return functools.reduce(operator.add, sample_terms(x, batch, at, filter, outside))
 
 
 def sample_terms(
-    x: Value, batch: Value, at: Sequence[Value], filter: Filter | None, outside: Outside
+    x: Value, batch: Value | None, at: Sequence[Value], filter: Filter | None, outside: Outside
 ) -> Iterator[Value]:
     """The weighted neighbours that `sample` adds up."""
     extents = x.shape[2:]
-    pixels = moveaxis(x, 1, -1).reshape(x.shape[0] * dims.product(extents), x.shape[1])
+    pixels = moveaxis(x, 1, -1)
+    if batch is None:
+        pixels = pixels.reshape(
+            x.shape[0], dims.product(extents), *[1] * (at[0].rank - 2), x.shape[1]
+        )
+    else:
+        pixels = pixels.reshape(x.shape[0] * dims.product(extents), x.shape[1])
     for corner in itertools.product(*(filter.taps(c) if filter else [[rint(c)]] for c in at)):
         row, inside = batch, []
         for (position, *_), extent in zip(corner, extents, strict=True):
-            row = row * extent + _index(position, extent, outside)
+            index = _index(position, extent, outside)
+            row = index if row is None else row * extent + index
             inside.append((position >= 0) & (position < extent))
-        term = take(pixels, row)
+        assert row is not None
+        term = TakeAlong(1)(pixels, expand_dims(row, -1)) if batch is None else take(pixels, row)
         if filter:
             weight = functools.reduce(operator.mul, (weight for _, weight in corner))
             term = term * expand_dims(weight, -1)

@@ -7,19 +7,20 @@ integers themselves, and hands its int32 sums to another Dequantize.
 
 from collections.abc import Sequence
 
-from glowpy.graph import Composite, DType, Function, Value
+from glowpy.graph import Composite, DType, Function, Op
 from glowpy.graph.types import UINT8
 from glowpy.ops.layers.quantization import Dequantize, FlipSign, Quantize
 from glowpy.passes.integers import blocks, conversions, moves, products
 from glowpy.passes.integers.scales import divide_early
-from glowpy.passes.rewrite import Replacement, Rule, rewrite, rule
+from glowpy.passes.rewrite import Rule, rewrite, rule
 
 _HELD = (Quantize, Dequantize, FlipSign)
 
 
-@rule(Composite)
-def lower_the_rest(op: Composite, *operands: Value) -> Replacement:
-    return None if isinstance(op, _HELD) else op.lower(*operands)
+def lowering_all_but(routines: tuple[type[Op], ...]) -> Rule:
+    """The rule for every composite but these, and those that this pass needs whole."""
+    held = (*_HELD, *routines)
+    return rule(Composite)(lambda op, *xs: None if isinstance(op, held) else op.lower(*xs))
 
 
 def use_integers(function: Function, simplify: Sequence[Rule], dtype: DType | None) -> Function:

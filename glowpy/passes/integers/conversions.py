@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from glowpy.graph import Composite, Function, Node, Value
+from glowpy.graph.composite import Routine
 from glowpy.graph.types import BYTES, FLOAT32, FLOATS
 from glowpy.ops.layers.quantization import Conversion, Dequantize, Quantize, requantized
 from glowpy.passes.constants import compact_array, uniform_value
@@ -14,7 +15,7 @@ from glowpy.passes.rewrite import Replacement, Rule, rebuild, rewrite, rule
 @rule(Composite)
 def hold_or_lower(op: Composite, *operands: Value) -> Replacement:
     """A zero point that varies is better prepared once, outside the kernel, and so is lowered."""
-    if isinstance(op, Dequantize) and op.block:
+    if isinstance(op, Routine) or (isinstance(op, Dequantize) and op.block):
         return None
     if isinstance(op, Quantize | Dequantize) and len(operands) == 3:
         x, scale, zero = operands

@@ -7,11 +7,9 @@ from glowpy.graph import Constant, Value, dims, require
 from glowpy.graph.types import BOOL, INT64
 from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
-from glowpy.ops.arrays.selection import take_at
 from glowpy.ops.arrays.shaping import expect
 from glowpy.ops.dynamic import filtering
-from glowpy.ops.indexing import ArgSort
-from glowpy.ops.layers.suppression import suppress
+from glowpy.ops.layers.suppression import Suppress
 
 
 @converter("NonZero")
@@ -49,20 +47,16 @@ def non_max_suppression(node: Call, boxes: Value, scores: Value) -> Value:
     def option(name: str, default: float) -> Value:
         return node.tensor(name).reshape(()) if name in node else ops.as_value(default)
 
-    order = ArgSort(descending=True)(scores)
-    ranked = take_at(boxes, [None, order], order.shape).reshape(batch * classes, count, 4)
-    a, b = ranked[..., :2], ranked[..., 2:]
+    a, b = boxes[..., :2], boxes[..., 2:]
     is_centred = node["center_point_box"]
-    lows, highs = (a - b / 2, a + b / 2) if is_centred else (ops.minimum(a, b), ops.maximum(a, b))
-    candidates = ops.full(scores.shape, True)
-    if "score_threshold" in node:
-        candidates = ops.take_along_axis(scores, order, 2) > option("score_threshold", 0.0)
+    corners = (a - b / 2, a + b / 2) if is_centred else (ops.minimum(a, b), ops.maximum(a, b))
     quota = option("max_output_boxes_per_class", 0)
-    candidates = candidates.reshape(batch * classes, count)
-    kept = suppress(lows, highs, candidates, option("iou_threshold", 0.0), quota)
+    thresholds = [option("iou_threshold", 0.0).astype(boxes.dtype)]
+    if "score_threshold" in node:
+        thresholds.append(option("score_threshold", 0.0).astype(scores.dtype))
 
     known = node.folder.peek(quota)
     per_class = count if known is None else dims.minimum(count, dims.maximum(known.item(), 0))
-    most = dims.upper_bound(batch * classes * per_class)
-    at = filtering.nonzero(kept.reshape(scores.shape), node.size_name, most)
-    return ops.stack([at[0], at[1], take_at(order, [at[0], at[1], at[2]], at.shape[1:])], 1)
+    suppress = Suppress(batch * classes * per_class)
+    kept = suppress(ops.concatenate(corners, 2), scores, quota.astype(INT64), *thresholds)
+    return ops.stack(filtering.unravel(filtering.listed(kept, node.size_name), scores.shape), 1)

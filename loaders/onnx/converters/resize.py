@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
@@ -13,9 +13,9 @@ import numpy as np
 
 from glowpy import ops
 from glowpy.errors import UnsupportedError
-from glowpy.graph import Dim, Value, dims, require
+from glowpy.graph import Condition, Dim, Value, dims, require
 from glowpy.graph.tracing import measure
-from glowpy.graph.types import FLOAT32, FLOAT64, FLOATS, INT64, extremes
+from glowpy.graph.types import FLOAT32, FLOAT64, FLOATS, INT64, arithmetic_type, extremes
 from glowpy.loader.shapes import scaled_size
 from glowpy.loader.symbolic import Ratio
 from glowpy.loaders.onnx.call import Call
@@ -69,6 +69,12 @@ class _Axis:
             return dims.upper_bound(self.old) / max(dims.lower_bound(self.new), 1)
         return 1 / float(self.scale)
 
+    @property
+    def turn(self) -> tuple[bool, int]:
+        """Shrinking goes first. An inner axis, the slowest, goes when the tensor is smallest."""
+        grows = self.most_shrinkage <= 1
+        return grows, -self.index if grows else self.index
+
     def unscaled(self, at: Value) -> Value:
         """`at / scale`. A float32 scale stands for a ratio that float32 division restores."""
         if self.scale is None:
@@ -82,12 +88,10 @@ def resize(node: Call, x: Value) -> Value:
     mode = node.choice("mode", "nearest", "linear", "cubic")
     transform = node.choice("coordinate_transformation_mode", *_TRANSFORMS, _CROP)
     axes, dtype = _axes(node, x), x.dtype
-    if mode != "nearest":
-        x = widen(x) if dtype in FLOATS else x.astype(FLOAT32 if dtype.itemsize < 4 else FLOAT64)
+    wide = arithmetic_type(dtype) if dtype in FLOATS else FLOAT32 if dtype.itemsize < 4 else FLOAT64
     repeats: list[Dim] = [1] * x.rank
     inside = []
-    # Shrinking first leaves less to do for the other axes.
-    for position, axis in sorted(enumerate(axes), key=lambda pair: -pair[1].most_shrinkage):
+    for position, axis in sorted(enumerate(axes), key=lambda pair: pair[1].turn):
         if transform == _CROP:
             at = _cropped(axis, node.tensor("roi").reshape(2, len(axes))[:, position])
             inside.append(along((at >= 0) & (at <= axis.old - 1), axis.index, x.rank))
@@ -95,8 +99,9 @@ def resize(node: Call, x: Value) -> Value:
             continue
         else:
             at = _coordinates(axis, transform)
+            at = _unless_same_size(axis, [axis] if node.get("antialias") else axes, at)
         if mode != "nearest":
-            x = resampling.interpolate(x, axis.index, _taps(node, mode, axis, at))
+            x = resampling.interpolate(x, axis.index, _taps(node, mode, axis, at), wide)
             continue
         # Before opset 11 the rounding was unstated; this is ONNX Runtime's.
         rounding = node.get("nearest_mode", "ceil" if axis.most_shrinkage > 1 else "floor")
@@ -179,6 +184,14 @@ def _coordinates(axis: _Axis, transform: str) -> Value:
     if transform == "half_pixel_symmetric":
         return centred + (axis.old - axis.unscaled(ops.as_value(axis.new, FLOAT64))) / 2
     return centred
+
+
+def _unless_same_size(axis: _Axis, axes: Sequence[_Axis], at: Value) -> Value:
+    """ONNX Runtime and PyTorch copy a tensor that keeps its shape, whatever the scales."""
+    if axis.scale is None or any(Condition(a.old, "==", a.new).never for a in axes):
+        return at
+    is_same = functools.reduce(ops.bitwise_and, (ops.equal(a.old, a.new) for a in axes))
+    return ops.where(is_same, ops.arange(axis.new).astype(FLOAT64), at)
 
 
 def _cropped(axis: _Axis, region: Value) -> Value:

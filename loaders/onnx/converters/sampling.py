@@ -41,7 +41,7 @@ def grid_sample(node: Call, x: Value, grid: Value) -> Value:
     image = widen(x) if x.dtype in FLOATS or not filter else x.astype(grid.dtype)
     at = [coordinate.astype(image.dtype) for coordinate in at] if filter else at
     outside = outsides[node.choice("padding_mode", *outsides)]
-    points = sample(image, positions_along(grid.shape[:-1], 0), at, filter, outside)
+    points = sample(image, None, at, filter, outside)
     return ops.moveaxis(points, -1, 1).astype(x.dtype)
 
 
@@ -57,23 +57,27 @@ def deformable_conv(
     window = declared_window(node, filter_size(node, filters))
     positions = window.positions(ops.moveaxis(x, 1, -1).type)
     (batch, channels), sets, taps = x.shape[:2], node["offset_group"], math.prod(window.size)
-    frame = (batch * sets, taps, *positions)
+    frame, groups = (batch * sets, *positions, taps), node["group"]
     offsets = expect(widen(offsets), (batch, sets * taps * window.rank, *positions))
     offsets = offsets.reshape(batch * sets, taps, window.rank, *positions)
     at = []
     for axis, tap in enumerate(np.indices(window.size, INT64).reshape(window.rank, taps)):
-        start = positions_along(frame, axis + 2) * window.strides[axis] - window.pads[axis][0]
-        regular = start + along(ops.as_value(tap * window.dilations[axis]), 1, len(frame))
-        at.append(regular.astype(offsets.dtype) + offsets[:, :, axis])
+        start = positions_along(frame, axis + 1) * window.strides[axis] - window.pads[axis][0]
+        regular = start + ops.as_value(tap * window.dilations[axis])
+        at.append(regular.astype(offsets.dtype) + ops.moveaxis(offsets[:, :, axis], 1, -1))
     images = widen(x).reshape(batch * sets, channels // sets, *x.shape[2:])
-    seen = sample(images, positions_along(frame, 0), at, LINEAR, "zeros")
+    seen = sample(images, None, at, LINEAR, "zeros")
     if mask is not None:
-        seen = seen * widen(mask).reshape(*frame, 1)
+        mask = widen(mask).reshape(batch * sets, taps, *positions)
+        seen = seen * ops.moveaxis(mask, 1, -1)[..., None]
     # With each tap of each channel as a channel, the rest is a pointwise convolution.
-    columns = ops.moveaxis(seen, -1, 1).reshape(batch, channels * taps, *positions)
+    seen = ops.moveaxis(seen.reshape(batch, sets, *seen.shape[1:]), 1, -2)
+    by_group = ops.moveaxis(seen.reshape(batch, *frame[1:], groups, channels // groups), -2, -3)
+    columns = ops.moveaxis(by_group.reshape(batch, *positions, channels * taps), -1, 1)
     ones = [1] * window.rank
-    matrix = widen(filters).reshape(filters.shape[0], filters.shape[1] * taps, *ones)
-    layer = ops.Conv(ops.Window.of(ones), node["group"])
+    matrix = ops.moveaxis(widen(filters), 1, -1)
+    matrix = matrix.reshape(filters.shape[0], filters.shape[1] * taps, *ones)
+    layer = ops.Conv(ops.Window.of(ones), groups)
     return layer(columns, matrix, *([] if bias is None else [widen(bias)])).astype(x.dtype)
 
 
@@ -143,24 +147,35 @@ def max_roi_pool(node: Call, x: Value, boxes: Value) -> Value:
     boxes = widen(expect(boxes, (boxes.shape[0], 5)))
     scaled = boxes[:, 1:] * node["spatial_scale"]
     corners = ops.sign(scaled) * ops.floor(abs(scaled) + 0.5)
-    rows, columns = (
-        _cell_members(corners[:, 1 - axis], corners[:, 3 - axis], cells, x.shape[axis + 2])
+    (top, height), (left, width) = (
+        _cell_range(corners[:, 1 - axis], corners[:, 3 - axis], cells, x.shape[axis + 2])
         for axis, cells in enumerate(node["pooled_shape"])
     )
-    images = ops.take(x, boxes[:, 0].astype(INT64))
-    strips = ops.where(columns[:, None, None], images[..., None, :], -math.inf).max(-1)
-    pooled = ops.where(rows[:, None, :, :, None], strips[:, :, None], -math.inf).max(-2)
-    return ops.where(rows.max(-1)[:, None, :, None] & columns.max(-1)[:, None, None], pooled, 0)
+    top, height, left, width = top[:, :, None], height[:, :, None], left[:, None], width[:, None]
+    images = ops.take(ops.arange(x.shape[0]), boxes[:, 0].astype(INT64))[:, None, None]
+    columns = ops.maximum(width.max(), 1)
+
+    def step(index: Dim, pooled: Value) -> tuple[None, list[Value]]:
+        """One pixel of each cell. A smaller cell reads its last again."""
+        steps = ops.as_value(index) / columns, ops.fmod(ops.as_value(index), columns)
+        at = top + ops.minimum(steps[0], height - 1), left + ops.minimum(steps[1], width - 1)
+        pixels = sample(x, images, [c.astype(FLOAT32) for c in at], None, "edge")
+        return None, [ops.maximum(pooled, pixels)]
+
+    is_filled = ((height > 0) & (width > 0))[..., None]
+    nothing = ops.full((*is_filled.shape[:-1], x.shape[1]), -math.inf, x.dtype)
+    (pooled,) = iterate(step, [nothing], node.size_name, ops.maximum(height.max(), 0) * columns)
+    return ops.moveaxis(ops.where(is_filled, pooled, 0), -1, 1)
 
 
-def _cell_members(first: Value, last: Value, cells: int, extent: Dim) -> Value:
-    """Whether each pixel of an axis is in each cell of each box: [boxes, cells, extent]."""
-    first = first.astype(FLOAT32)[:, None, None]
-    width = ops.maximum(last.astype(FLOAT32)[:, None, None] - first + 1, 1) / cells
-    cell, pixel = ops.arange(cells).astype(FLOAT32)[:, None], ops.arange(extent).astype(FLOAT32)
-    return (pixel >= ops.floor(cell * width) + first) & (
-        pixel < ops.ceil((cell + 1) * width) + first
-    )
+def _cell_range(first: Value, last: Value, cells: int, extent: Dim) -> tuple[Value, Value]:
+    """Along one axis, where each cell of each box starts, and its length: [boxes, cells]."""
+    first = first.astype(FLOAT32)[:, None]
+    width = ops.maximum(last.astype(FLOAT32)[:, None] - first + 1, 1) / cells
+    cell = ops.arange(cells).astype(FLOAT32)
+    ends = ops.floor(cell * width), ops.ceil((cell + 1) * width)
+    start, stop = (ops.clip((end + first).astype(INT64), 0, extent) for end in ends)
+    return start, stop - start
 
 
 @converter("AffineGrid")

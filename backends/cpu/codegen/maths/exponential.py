@@ -30,7 +30,7 @@ def exp(x: Vector, tail: Vector | None = None) -> Vector:
     format = format_of(x)
     depth = format.fraction_bits + 1
     low, high = -(format.bias + depth) * _LOG_2, (format.bias + 1.25) * _LOG_2
-    scales_at_once = x.emitter.target.has_masks and x.dtype == FLOAT32 and x.lanes == 16
+    scales_at_once = x.emitter.target.has_masks and x.dtype == FLOAT32 and x.lanes >= 16
     x = at_most(x, high) if scales_at_once else clamp(x, low, high)
     n, field = _nearest_integer(x, 1 / _LOG_2, offset=2 * format.bias)
     if tail is None:
@@ -40,7 +40,8 @@ def exp(x: Vector, tail: Vector | None = None) -> Vector:
     else:
         near_one = _careful_exp_of_remainder(x, tail, n)
     if scales_at_once:
-        return _scaled_by_avx512(near_one, n, where=~(x < low))
+        parts = (vector.parts(16) for vector in (near_one, n, ~(x < low)))
+        return Vector.joined(list(map(_scaled_by_avx512, *parts)))
     # 2**n may be out of range, so it comes in two factors. At `low` the first is zero.
     second = is_signed(x).select(x.like(2.0**-depth), 2)
     first = (field - bits_of(second)).view(x.dtype)

@@ -1,0 +1,17 @@
+"""Where an array's elements lie."""
+
+import ctypes
+from typing import Any
+
+from numpy.typing import NDArray
+
+_pointer_at = ctypes.c_size_t.from_address
+_OBJECT_HEADER = object.__basicsize__
+
+
+def address_of(array: NDArray[Any]) -> int:
+    """`array.ctypes.data`, which takes longer than a small model runs.
+
+    In NumPy's ABI, the address is the first field of the array object.
+    """
+    return _pointer_at(id(array) + _OBJECT_HEADER).value
