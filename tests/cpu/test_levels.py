@@ -13,6 +13,7 @@ from glowpy.ops.linalg import MatMul
 from glowpy.ops.windows import Convolution, Window
 from tests.compiling import CPUS, Runner, assert_close, function_of, plan, random_arrays
 from tests.cpu import test_kernels, test_low_precision
+from tests.cpu.cases import Case
 from tests.cpu.test_fast_paths import attention, kernels_of, weight
 from tests.cpu.test_low_precision import DOT_CPUS, ByteCase, any_codes
 from tests.ir.test_limit import arena_bytes, bottleneck, loops
@@ -47,7 +48,7 @@ def checked(function, all_sizes=({},), tolerance=2e-5, **options):
     return run.program
 
 
-class Floats(test_kernels.Case):
+class Floats(Case):
     def check(self, build, *shapes):
         function = function_of(build, *shapes, dtype=self.dtype)
         tolerance = 2e-2 if self.dtype.itemsize == 2 else 1e-5
@@ -64,7 +65,15 @@ class Bytes(ByteCase):
 
 
 @pytest.mark.parametrize("seed", [0, 3, 9, 15, 21])
-@pytest.mark.parametrize("name", ["matrix_products", "convolutions", "narrow_groups_and_pools"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "matrix_products",
+        "convolutions",
+        "narrow_groups_and_pools",
+        "products_with_few_columns_or_few_rows",
+    ],
+)
 def test_floats(name, seed):
     getattr(test_kernels, f"test_{name}")(Floats(seed))
 

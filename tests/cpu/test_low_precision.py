@@ -12,7 +12,7 @@ from glowpy.graph.types import BFLOAT16
 from glowpy.ops.linalg import MatMul
 from glowpy.ops.windows import Convolution, Window
 from tests.compiling import CPUS, Runner, assert_close, function_of
-from tests.cpu.test_kernels import Case
+from tests.cpu.cases import Case
 
 _WITH_DOTS = ["alderlake", "znver4"] if resolve_target().is_x86 else []
 DOT_CPUS = [

@@ -83,8 +83,10 @@ CASES = cases(
     op.Unique(fed(200000), outputs=4),
     op.Unique(fed(200000).below(1000), sorted=0),
     op.Unique(fed(20000, 3).below(16), axis=0),
-    op.NonZero(_matrix.true_for(0.01)),
-    op.NonZero(_matrix.true_for(0.5)),
+    *(
+        Case(op.NonZero(_matrix.true_for(p)), f"NonZero(512x1024,{p:.0%} true)")
+        for p in (0.01, 0.5)
+    ),
     op.NonZero(op.Greater(fed(672000), 3.0)),
     op.Compress(fed(8400, 84), fed(8400).true_for(0.05), axis=0),
     op.Compress(fed(200000), fed(200000).true_for(0.5)),

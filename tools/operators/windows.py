@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tools.operators.case import between_convolutions, cases, rounded
+from tools.operators.case import Case, between_convolutions, cases, rounded
 from tools.operators.graphs import Bounded, fed, microsoft, op, stored
 
 _x = fed(1, 64, 56, 56)
@@ -54,7 +54,7 @@ CASES = cases(
     rounded(op.QLinearConv(_bytes, *_CODES, _filters, 0.001, np.int8(0), *_CODES, pads=[1] * 4)),
     op.MaxPool(fed(1, 64, 112, 112), **_square(3, 2)),
     op.MaxPool(_x, **_square(2, 2)),
-    op.MaxPool(_x, **_square(2, 2), outputs=2),
+    Case(op.MaxPool(_x, **_square(2, 2), outputs=2), "MaxPool(1x64x56x56,2x2) with indices"),
     op.MaxPool(_bytes, **_square(3, 2)),
     op.MaxPool(fed(1, 256, 20, 20), **_square(13)),
     op.MaxPool(fed(1, 1, 480, 640), **_square(9)),
