@@ -14,6 +14,7 @@ from glowpy.device.dlpack import host_or_device_array
 from glowpy.errors import BundleError, UsageError
 from glowpy.graph import Array, TensorType, dims
 from glowpy.graph.arrays import as_arrays, sizes_of
+from glowpy.graph.types import UINT8
 from glowpy.ir import ALIGNMENT, new_region
 from glowpy.support.addresses import address_of
 
@@ -47,14 +48,14 @@ class Memory:
 
 
 def aligned_like(array: Array) -> Array:
-    """Empty, in native byte order, and on a cache line of its own, as a region's tensors are."""
-    room = np.empty(array.nbytes + ALIGNMENT, np.uint8)
-    dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
-    return np.ndarray(array.shape, dtype, room, -address_of(room) % ALIGNMENT)
+    """Empty, and on a cache line of its own, as a region's tensors are."""
+    room = np.empty(array.nbytes + ALIGNMENT, UINT8)
+    return np.ndarray(array.shape, array.dtype, room, -address_of(room) % ALIGNMENT)
 
 
 def aligned_copy(array: Array) -> Array:
-    copy = aligned_like(array)
+    """In native byte order."""
+    copy = aligned_like(array).view(array.dtype.newbyteorder("="))
     copy[...] = array
     return copy
 

@@ -156,22 +156,27 @@ class HostWorkspace(Workspace):
     def _run_in_place(
         self, weights: Array | None, views: Views, arrays: list[Array], threads: int
     ) -> dict[str, Array]:
-        least, inputs = self.least_in_place, list[Array | None]()
-        for view, array in zip(views.inputs.values(), arrays, strict=True):
-            if array.nbytes >= least and _is_dense(array):
+        # Plain loops, as each comprehension costs a call.
+        least = self.least_in_place
+        inputs: list[Array | None] = []
+        for view, array in zip(views.inputs.values(), arrays):  # noqa: B905
+            flags = array.flags
+            if (
+                view.nbytes >= least
+                and flags.c_contiguous
+                and flags.aligned
+                and array.dtype.isnative
+            ):
                 inputs.append(array)
             else:
                 view[...] = array
                 inputs.append(None)
         outputs: list[Array | None] = [None] * len(self._signature.outputs)
-        if views.outputs is not None:
-            sized = views.outputs.values()
-            outputs = [aligned_like(y) if y.nbytes >= least else None for y in sized]
+        for at, view in enumerate((views.outputs or {}).values()):
+            if view.nbytes >= least:
+                outputs[at] = aligned_like(view)
         self._engine.run_in_place(weights, self.mutable, self._arena, threads, inputs, outputs)
-        results = zip(self.output_views(views).items(), outputs, strict=True)
-        return {name: view.copy() if y is None else y for (name, view), y in results}
-
-
-def _is_dense(array: Array) -> bool:
-    flags = array.flags
-    return flags.c_contiguous and flags.aligned and array.dtype.isnative
+        results = {}
+        for (name, view), y in zip(self.output_views(views).items(), outputs):  # noqa: B905
+            results[name] = view.copy() if y is None else y
+        return results

@@ -10,7 +10,7 @@ _tokens, _weights = fed(128, 768), stored(768, 768)
 _bytes, _codes = _tokens.below(256, np.uint8), _weights.within(-60, 60, np.int8)
 _CODES = 0.05, np.uint8(128)
 _ZERO = np.int8(0)
-_angles = stored(512, 32)
+_angles = stored(512, 32), stored(512, 32)
 _sequence = fed(100, 1, 128)
 
 
@@ -83,11 +83,9 @@ CASES = cases(
     op.Attention(*_heads(1024, 1024), is_causal=1),
     op.Attention(*_heads(1, 1500)),
     op.Attention(*_heads(1, Bounded(300, 1024))),
-    op.RotaryEmbedding(fed(1, 12, 128, 64), _angles, _angles, fed(1, 128).below(512)),
-    op.RotaryEmbedding(
-        fed(1, 12, 128, 64), _angles, _angles, fed(1, 128).below(512), interleaved=1
-    ),
-    microsoft.RotaryEmbedding(fed(1, 128, 768), fed(1, 128).below(512), _angles, _angles),
+    op.RotaryEmbedding(fed(1, 12, 128, 64), *_angles, fed(1, 128).below(512)),
+    op.RotaryEmbedding(fed(1, 12, 128, 64), *_angles, fed(1, 128).below(512), interleaved=1),
+    microsoft.RotaryEmbedding(fed(1, 128, 768), fed(1, 128).below(512), *_angles),
     microsoft.Attention(fed(1, 128, 384), stored(384, 1152), stored(1152), num_heads=12),
     microsoft.MultiHeadAttention(*(fed(1, 128, 384) for _ in range(3)), num_heads=6),
     microsoft.GroupQueryAttention(
@@ -111,7 +109,7 @@ CASES = cases(
     ),
     op.DFT(fed(64, 512, 1), onesided=1),
     op.DFT(fed(1, 16384, 2)),
-    op.DFT(fed(64, 400, 2), inverse=1),
+    Case(op.DFT(fed(64, 400, 2), inverse=1), tolerance=1e-3),  # The peer's own error is 1e-4.
     op.STFT(fed(1, 48000, 1), 160, op.HannWindow(400)),
     op.STFT(fed(1, 48000, 1), 256, op.HammingWindow(1024)),
     op.MatMul(fed(300, 257), op.MelWeightMatrix(80, 512, 16000, 0.0, 8000.0)),

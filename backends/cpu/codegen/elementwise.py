@@ -26,7 +26,9 @@ from glowpy.graph.function import topological_order
 from glowpy.graph.types import BFLOAT16, FLOAT64, FLOATS, INT32, INT64, INTEGERS, extremes, widened
 from glowpy.ops.arrays.selection import TakeAlong
 from glowpy.ops.elementwise import Bitcast, Cast, Map, Where
+from glowpy.ops.reductions import Reduce
 from glowpy.ops.views import Broadcast
+from glowpy.passes.constants import compact
 
 
 def maximum(a: Vector, b: Vector) -> Vector:
@@ -119,6 +121,15 @@ def is_costly(op: Op) -> bool:
     return op in _COSTLY
 
 
+def is_less_its_maximum(x: Value) -> bool:
+    """Whether it is what a softmax raises: never above zero, and zero or NaN in each row."""
+    if x.op != ops.subtract:
+        return False
+    elements, peak = x.operands[0], compact(x.operands[1])
+    is_maximum = isinstance(peak.op, Reduce) and peak.op.combine == ops.maximum
+    return is_maximum and peak.operands[0] is elements
+
+
 def code_size(op: Op) -> int:
     """Roughly how many instructions one vector of `op` takes."""
     return 0 if isinstance(op, Broadcast) else 1 if op in _ONE_INSTRUCTION else 16
@@ -177,7 +188,10 @@ class Expression:
                 self._vectors[node.result] = self._load(node.result)
                 continue
             operands = [self[operand] for operand in node.operands]
-            result = self._apply(node.op, operands, node.operands[0].dtype)
+            if node.op == ops.exp and is_less_its_maximum(node.operands[0]):
+                result = maths.exp(operands[0], may_be_positive=False)
+            else:
+                result = self._apply(node.op, operands, node.operands[0].dtype)
             self._vectors[node.result] = rounded(result, node.result.dtype)
         return self._vectors[value].resized(self._span.lanes)
 

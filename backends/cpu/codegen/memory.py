@@ -14,6 +14,7 @@ from glowpy.backends.cpu.codegen.vector import Vector, scalar_type, type_suffix,
 from glowpy.graph import DType
 from glowpy.graph.types import FLOAT32, FLOAT64
 
+CACHE_LINE = 64
 ONE = Span.whole(1)
 _SHUFFLED_STRIDES = (-1, 2, 3, 4)
 
@@ -60,9 +61,10 @@ class Pointer:
         return from_bits(stored, self.dtype)
 
     def load_index(self) -> Index:
-        """One signed integer."""
+        """One signed integer, or the bits of a byte."""
         e = self.emitter
-        return e.integer(e.builder.load(self.address, typ=self._element))
+        loaded = e.builder.load(self.address, typ=self._element)
+        return e.integer(e.builder.zext(loaded, I32) if self.dtype.itemsize == 1 else loaded)
 
     def store_index(self, index: Index) -> None:
         self.emitter.write(raw(index, self._element), self.address)
@@ -93,6 +95,11 @@ class Pointer:
     def prefetch(self, level: int = 1) -> None:
         """Ask for this cache line to be brought to a level of cache. Any address will do."""
         self.emitter.call("llvm.prefetch.p0", VOID, self.address, I32(0), I32(4 - level), I32(1))
+
+    def prefetch_all(self, count: int, level: int = 1) -> None:
+        """The same for so many elements."""
+        for at in range(0, count, CACHE_LINE // self.dtype.itemsize):
+            (self + at).prefetch(level)
 
     @property
     def _stored(self) -> DType:

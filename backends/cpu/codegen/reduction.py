@@ -39,6 +39,7 @@ class Reduction:
 
     def add(self, terms: Vector, span: Span | None = None) -> None:
         """Take in the lanes of `span`, which may be narrower than the total; or else all."""
+        terms = terms.astype(self._nothing.dtype)
         if span and not span.is_whole:
             terms = Vector.mask(self._emitter, span).select(terms, terms.like(self._identity))
         if spare := self._nothing.lanes - terms.lanes:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from typing import Any, TypeAlias
@@ -121,8 +123,10 @@ class Vector:
         return model._new(self.emitter.builder.select(self.value, *choices))
 
     def any(self) -> Flag:
-        name = f"llvm.vector.reduce.or.{type_suffix(self.value.type)}"
-        return Flag(self.emitter.builder, self.emitter.call(name, I1, self.value))
+        # For WebAssembly, LLVM puts the bits of two registers together wrongly.
+        mask = functools.reduce(operator.or_, self.parts(self.emitter.target.vector_bytes)).value
+        name = f"llvm.vector.reduce.or.{type_suffix(mask.type)}"
+        return Flag(self.emitter.builder, self.emitter.call(name, I1, mask))
 
     def shuffle(self, lanes: list[int], other: Vector | None = None) -> Vector:
         """These lanes, of this vector and then the other."""
@@ -145,7 +149,7 @@ class Vector:
         return [self.shuffle([*range(at, at + lanes)]) for at in range(0, self.lanes, lanes)]
 
     def true_lanes(self) -> Iterator[Index]:
-        """`for lane in mask.true_lanes():` visits them in order. There are at most 32 lanes."""
+        """`for lane in mask.true_lanes():` is a loop. It has at most `Target.mask_lanes`."""
         e = self.emitter
         if self.lanes == 1:
             yield from (0 for _ in e.when(self.any()))

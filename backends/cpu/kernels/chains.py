@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from glowpy.backends.cpu.codegen.index import Index, ceil_divide, remaining
+from glowpy.backends.cpu.codegen.memory import CACHE_LINE
 from glowpy.backends.cpu.kernels.base import CpuKernel
 from glowpy.backends.cpu.kernels.function import KernelEmitter
 from glowpy.backends.cpu.kernels.products import Gemm
 from glowpy.backends.cpu.kernels.tensor import Tensor
-from glowpy.backends.cpu.kernels.tiles import CACHE_LINE
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Dim, Shape, Symbol, TensorType, dims
 from glowpy.ir.program import aligned

@@ -23,7 +23,7 @@ from glowpy.backends.cpu.kernels.base import CpuKernel, SerialKernel, has_contig
 from glowpy.backends.cpu.kernels.function import KernelEmitter
 from glowpy.errors import Status
 from glowpy.graph import Shape, dims
-from glowpy.graph.types import INT32, INT64
+from glowpy.graph.types import INT64
 from glowpy.ir.strides import coalesce
 from glowpy.ops.axes import replaced
 from glowpy.ops.elementwise import Map
@@ -108,7 +108,7 @@ class TruePositionsKernel(SerialKernel):
 
     def emit(self, k: KernelEmitter) -> None:
         (mask,), count = k.inputs, Counter(k, 0, k.index_type)
-        for at, span in k.vectors(mask.shape[0], 32 if k.target.lanes(INT32) > 1 else 1):
+        for at, span in k.vectors(mask.shape[0], k.target.mask_lanes):
             for lane in (mask.at([at]).load(span) & Vector.mask(k, span)).true_lanes():
                 count.value += 1
                 k.output.at([count.value]).store_index(at + lane)

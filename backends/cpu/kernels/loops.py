@@ -18,7 +18,7 @@ from glowpy.backends.cpu.kernels.function import KernelEmitter
 from glowpy.backends.cpu.kernels.indexing import checked_index, checked_indices
 from glowpy.backends.cpu.kernels.nests import Nest, Place
 from glowpy.backends.cpu.kernels.tensor import Tensor
-from glowpy.graph import Node, Placeholder, Value
+from glowpy.graph import Function, Node, Placeholder, Value
 from glowpy.graph.function import topological_order
 from glowpy.graph.types import FLOAT32, FLOAT64
 from glowpy.ops.arrays.selection import TakeAlong, rereads_rows
@@ -59,7 +59,7 @@ class _RowProgram:
     def __init__(self, kernel: Loops, k: KernelEmitter) -> None:
         self.k, self.group = k, kernel.group
         self.result = self.group.body.results[0]
-        self.reductions = [node for node in self.group.body.nodes if isinstance(node.op, Reduce)]
+        self.passes = _passes(self.group.body)
         self.is_per_element = not self.group.rows or self.result.shape == self.group.rows[0]
         self.lookups = {node.result: self._lookup(node) for node in self.group.lookups}
         tables = {k.operand_of(self.group, node.operands[0]) for node in self.group.lookups}
@@ -87,16 +87,15 @@ class _RowProgram:
             self.chosen = {
                 value: self._index(lookup, first)
                 for value, lookup in self.lookups.items()
-                if not self.reductions and nest.stride(lookup.indices) == 0
+                if not self.passes and nest.stride(lookup.indices) == 0
             }
             for row in rows:
                 self._emit_row(row)
 
     def _emit_row(self, row: Place) -> None:
         known: dict[Value, Vector] = {}
-        for node in self.reductions:
-            known[node.result] = self._reduce(node, row, known)
-            known = self._with_row_values(row, known)
+        for together in self.passes:
+            known = self._with_row_values(row, known | self._reduce(together, row, known))
         output = self.k.output
         for place in self.nest.elements(row) if self.is_per_element else [row]:
             saved = {} if self.saved is None else {self.saved: self._load(output, place)}
@@ -107,10 +106,10 @@ class _RowProgram:
 
         They can then wait in the output, as a softmax's exponentials do.
         """
-        if not self.reductions or not self.is_per_element or self.nest.has_short_rows:
+        if not self.passes or not self.is_per_element or self.nest.has_short_rows:
             return None
-        (terms,) = self.reductions[-1].operands
-        known = {terms, *(node.result for node in self.reductions)}
+        (terms,) = self.passes[-1][-1].operands
+        known = {terms, *(node.result for together in self.passes for node in together)}
         read = {x for node in topological_order([self.result], known) for x in node.operands}
         is_enough = terms in read and not any(isinstance(x, Placeholder) for x in read)
         is_costly = terms.op is not None and code_size(terms.op) > 1
@@ -127,19 +126,32 @@ class _RowProgram:
                 known[node.result] = expression[node.result]
         return known
 
-    def _reduce(self, node: Node, row: Place, known: dict[Value, Vector]) -> Vector:
+    def _reduce(
+        self, together: list[Node], row: Place, known: dict[Value, Vector]
+    ) -> dict[Value, Vector]:
+        totals = {node: self._reduction(node, row) for node in together}
+        for place in self.nest.elements(row):
+            expression = self._expression(place, known)
+            for node, total in totals.items():
+                total.add(
+                    expression[node.operands[0]], place.span if self.nest.along_rows else None
+                )
+            if self.saved is not None and together is self.passes[-1]:
+                self._store(expression[self.saved], place)
+        return {
+            node.result: rounded(
+                total.result().astype(register_type(node.result.dtype)), node.result.dtype
+            )
+            for node, total in totals.items()
+        }
+
+    def _reduction(self, node: Node, row: Place) -> Reduction:
         assert isinstance(node.op, Reduce)
         nest, dtype = self.nest, register_type(node.result.dtype)
         is_long = nest.terms_per_lane > _LONG_SUM
         wide = FLOAT64 if is_long and dtype == FLOAT32 and node.op.combine == ops.add else dtype
         lanes = nest.lanes if nest.along_rows else row.span.lanes
-        total = Reduction(self.k, node.op.combine, wide, lanes, by_lane=not nest.along_rows)
-        for place in nest.elements(row):
-            term = self._expression(place, known)[node.operands[0]]
-            if self.saved is not None and node is self.reductions[-1]:
-                self._store(term, place)
-            total.add(term.astype(wide), place.span if nest.along_rows else None)
-        return rounded(total.result().astype(dtype), node.result.dtype)
+        return Reduction(self.k, node.op.combine, wide, lanes, by_lane=not nest.along_rows)
 
     def _expression(self, place: Place, known: dict[Value, Vector]) -> Expression:
         def load(value: Value) -> Vector:
@@ -175,3 +187,16 @@ class _RowProgram:
     def _index(self, lookup: _Lookup, place: Place) -> Index:
         pointer = self.nest.start(lookup.indices, place)
         return pointer.load_index() if lookup.in_bounds else checked_index(pointer, lookup.extent)
+
+
+def _passes(body: Function) -> list[list[Node]]:
+    """The reductions, each in the first pass over a row that has all that it needs."""
+    passes: list[list[Node]] = []
+    behind: dict[Value, int] = {}
+    for node in body.nodes:
+        count = max(behind.get(operand, 0) for operand in node.operands)
+        if isinstance(node.op, Reduce):
+            passes += [[]] * (count == len(passes))
+            passes[count].append(node)
+        behind[node.result] = count + isinstance(node.op, Reduce)
+    return passes

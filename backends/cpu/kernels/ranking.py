@@ -16,7 +16,7 @@ from glowpy.backends.cpu.codegen.emitter import Counter, Span
 from glowpy.backends.cpu.codegen.formats import register_type
 from glowpy.backends.cpu.codegen.index import Index, equals, least
 from glowpy.backends.cpu.codegen.maths.floats import bits_of
-from glowpy.backends.cpu.codegen.memory import Pointer
+from glowpy.backends.cpu.codegen.memory import ONE, Pointer
 from glowpy.backends.cpu.codegen.vector import Accumulator, Vector
 from glowpy.backends.cpu.kernels.function import KernelEmitter
 from glowpy.graph import DType
@@ -76,13 +76,13 @@ class Ranking:
     def positions(self, k: KernelEmitter) -> Pointer:
         return (self.keys(k) + 2 * self._length).view(self._position_type)
 
-    def fill(self, k: KernelEmitter, keys: Vector, first: Index) -> None:
-        """Put a vector of keys at their own positions."""
+    def fill(self, k: KernelEmitter, at: Index, keys: Vector, first: Index) -> None:
+        """Put a vector of keys `at` a place in the list. Their positions run from `first`."""
         whole, dtype = Span.whole(keys.lanes), self._position_type
         steps = Vector.constant(k, range(keys.lanes), dtype, keys.lanes)
         start = Vector.of_index(k, first).astype(dtype).resized(keys.lanes)
-        (self.keys(k) + first).store(keys, whole)
-        (self.positions(k) + first).store(start + steps, whole)
+        (self.keys(k) + at).store(keys, whole)
+        (self.positions(k) + at).store(start + steps, whole)
 
     def append(
         self,
@@ -90,13 +90,18 @@ class Ranking:
         count: Counter,
         chosen: Vector,
         first: Index,
-        key_at: Callable[[Index], Vector],
+        keys: Callable[[Index, Span], Vector],
     ) -> None:
         """Add the elements in the `chosen` lanes of a vector that starts at position `first`."""
-        for lane in chosen.true_lanes():
-            (self.keys(k) + count.value).store(key_at(first + lane))
-            (self.positions(k) + count.value).store_index(first + lane)
-            count.value += 1
+        for _ in k.when(chosen.any()):
+            are_some = (~chosen).any()
+            for _ in k.when(are_some):
+                for lane in chosen.true_lanes():
+                    self.fill(k, count.value, keys(first + lane, ONE), first + lane)
+                    count.value += 1
+            for _ in k.unless(are_some):
+                self.fill(k, count.value, keys(first, Span.whole(chosen.lanes)), first)
+                count.value += chosen.lanes
 
     def sort(self, k: KernelEmitter, count: Index) -> None:
         """The first `count`, from the least key up. Equal ones keep their order."""

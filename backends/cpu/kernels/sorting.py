@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from glowpy.backends.cpu.codegen.elementwise import minimum
 from glowpy.backends.cpu.codegen.emitter import Counter, Span
 from glowpy.backends.cpu.codegen.index import Index, ceil_divide, greatest
-from glowpy.backends.cpu.codegen.memory import ONE
 from glowpy.backends.cpu.codegen.vector import Accumulator, Vector
 from glowpy.backends.cpu.kernels.base import CpuKernel
 from glowpy.backends.cpu.kernels.function import KernelEmitter
@@ -52,7 +51,7 @@ class _Row:
             self._sort(self._candidates(self._threshold(groups)))
         for _ in k.unless(selects):
             for at, span in k.vectors(self.length, self.lanes):
-                ranking.fill(k, self._keys(at, span), at)
+                ranking.fill(k, at, self._keys(at, span), at)
             self._sort(self.length)
         for at, span in k.vectors(self.wanted, k.target.lanes(INT64)):
             (self.output + at).store((ranking.positions(k) + at).load(span).astype(INT64), span)
@@ -60,7 +59,7 @@ class _Row:
     def _sort(self, count: Index) -> None:
         self.k.outline(self.ranking.sort, count)
 
-    def _keys(self, at: Index, span: Span = ONE) -> Vector:
+    def _keys(self, at: Index, span: Span) -> Vector:
         elements = (self.elements + at * self.stride).load(span, self.stride)
         return keys_of(elements, self.op.descending)
 
@@ -75,7 +74,7 @@ class _Row:
             best = Accumulator(self._keys(group, whole))
             for turn in k.loop(1, self.length // groups):
                 best.value = minimum(best.value, self._keys(turn * groups + group, whole))
-            self.ranking.fill(k, best.value, group)
+            self.ranking.fill(k, group, best.value, group)
         self._sort(groups)
         return (self.ranking.keys(k) + greatest(self.wanted - 1, 0)).load(whole, 0)
 

@@ -77,17 +77,17 @@ class _Suppression:
         """List the scores that are above the threshold, and count them."""
         k, count, stride = self.k, Counter(self.k, 0, self.k.index_type), self.scores.strides[-1]
 
-        def key_at(position: Index) -> Vector:
-            return keys_of((scores + position * stride).load(), descending=True)
+        def keys(at: Index, span: Span) -> Vector:
+            return keys_of((scores + at * stride).load(span, stride), descending=True)
 
-        lanes = min(32, self.lanes * (k.target.interleaving if stride == 1 else 1))
+        lanes = k.target.mask_lanes if stride == 1 else self.lanes
         for at, span in k.vectors(self.scores.shape[-1], lanes, narrow=self.lanes):
             chosen = Vector.mask(k, span)
             for threshold in self.least_score:
                 chosen &= (scores + at * stride).load(span, stride) > threshold.pointer.load(
                     span, 0
                 )
-            self.ranking.append(k, count, chosen, at, key_at)
+            self.ranking.append(k, count, chosen, at, keys)
         return count.value
 
     def _box(self, batch: Index, position: Index) -> list[Vector]:

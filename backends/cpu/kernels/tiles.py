@@ -21,8 +21,6 @@ from glowpy.backends.cpu.kernels.base import lanes_for
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Dim, DType, Symbol, dims
 
-CACHE_LINE = 64
-
 _MAX_VECTORS = 8
 _USUAL_ROWS = Symbol("rows", 1, 256).dim
 # What one core gets of main memory, in a server or a laptop.
@@ -164,8 +162,7 @@ class RegisterTile:
         for k in self._emitter.loop(0, steps):
             step(k)
             if prefetch:
-                for ahead in range(0, prefetch.step, CACHE_LINE // panel.dtype.itemsize):
-                    (prefetch.start + (k * prefetch.step + ahead)).prefetch(level=2)
+                (prefetch.start + k * prefetch.step).prefetch_all(prefetch.step, level=2)
         for _ in self._emitter.when(negated(equals(left_over, 0))):
             step(steps, left_over)
 

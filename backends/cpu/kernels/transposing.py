@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 from glowpy.backends.cpu.codegen.emitter import Span
 from glowpy.backends.cpu.codegen.index import Index, ceil_divide, dot, least
-from glowpy.backends.cpu.codegen.memory import Pointer
+from glowpy.backends.cpu.codegen.memory import CACHE_LINE, Pointer
 from glowpy.backends.cpu.codegen.vector import Vector
 from glowpy.backends.cpu.kernels.base import CpuKernel
 from glowpy.backends.cpu.kernels.function import KernelEmitter
-from glowpy.backends.cpu.kernels.tiles import CACHE_LINE
 from glowpy.graph import Dim, dims
 from glowpy.ir.strides import coalesce
 from glowpy.ops.views import Layout

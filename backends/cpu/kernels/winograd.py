@@ -28,7 +28,7 @@ from glowpy.backends.cpu.codegen.index import (
     remaining,
     unravel,
 )
-from glowpy.backends.cpu.codegen.memory import Pointer
+from glowpy.backends.cpu.codegen.memory import CACHE_LINE, Pointer
 from glowpy.backends.cpu.codegen.vector import Vector
 from glowpy.backends.cpu.kernels.base import CpuKernel, has_contiguous_rows
 from glowpy.backends.cpu.kernels.function import KernelEmitter
@@ -36,7 +36,6 @@ from glowpy.backends.cpu.kernels.minimal_filters import MinimalFilter
 from glowpy.backends.cpu.kernels.packing import pack_panels
 from glowpy.backends.cpu.kernels.products import plan_gemm
 from glowpy.backends.cpu.kernels.tiles import (
-    CACHE_LINE,
     Prefetch,
     RegisterTile,
     Tile,
@@ -188,9 +187,8 @@ def plan_winograd(
 
     pixels = dims.upper_bound(dims.product(anchor.result.shape[:-1]))
     sizes = pixels, math.prod(window) * depth, width
-    direct = with_cold_weights(
-        choose_tile(target, FLOAT32, *sizes).cycles(*sizes), weights.type.max_bytes
-    )
+    tile = plan_gemm(group, weights, target, may_grow=True)[0].tile
+    direct = with_cold_weights(tile.cycles(*sizes), weights.type.max_bytes)
     if best is None or cycles(best) > _WORTHWHILE * direct:
         return None
     best = best.split_for(threads)

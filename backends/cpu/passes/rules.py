@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from glowpy import ops
 from glowpy.backend import BuildOptions
+from glowpy.backends.cpu.codegen.elementwise import is_less_its_maximum
 from glowpy.backends.cpu.passes import windows
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Constant, Function, Value, dims
@@ -31,6 +32,9 @@ def multiply_in_softmax(op: Map, x: Value, divisor: Value) -> Value | None:
     is_sum = isinstance(total.op, Reduce) and total.op.combine == ops.add
     if x.op != ops.exp or x.dtype != FLOAT32 or not is_sum or total.operands != (x,):
         return None
+    (power,) = x.operands
+    if is_less_its_maximum(power) and compact(power.operands[1]).shape == total.shape:
+        return x * (1 / total)
     # The reciprocal of a tiny sum would overflow.
     scale = ops.where(total < 2.0**-64, 2.0**64, 1.0)
     return x * scale * (1 / (total * scale))

@@ -18,6 +18,7 @@ from glowpy.backends.cpu.kernels.suppression import SuppressionKernel
 from glowpy.backends.cpu.kernels.transposing import Transposing, contiguous_axis
 from glowpy.backends.cpu.kernels.winograd import plan_winograd
 from glowpy.backends.cpu.passes.chaining import form_chains
+from glowpy.backends.cpu.passes.tables import tabulated
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Function, Node, Op, Value, dims
 from glowpy.ir import View
@@ -71,7 +72,8 @@ def copy_kernel(output: View, source: View, target: Target, threads: int) -> Cpu
 def _select(node: Node, group: Fused, target: Target, options: BuildOptions) -> Value:
     anchor = group.anchor
     if anchor is None:
-        return Loops.replacing(node)
+        table = tabulated(node, group) if options.optimize == "speed" else None
+        return Loops.replacing(node) if table is None else table
     if is_channelwise(anchor, target):
         return Channelwise.replacing(node)
     if not isinstance(anchor.op, MatMul | Convolution):

@@ -50,9 +50,10 @@ def slide_along_rows(op: Convolution | WindowReduce, x: Value, *filters: Value) 
     if isinstance(op, Convolution):
         suits = has_few and _is_depthwise(op, *filters) and x.dtype == FLOAT32
     else:
-        suits = has_few or layout_of(x).strides[-2] == 1
-    is_long = dims.upper_bound(window.positions(x.type)[-1]) >= _LONG_ROW
-    if not suits or not is_long or window.strides[-1] > _WIDEST_STRIDE or x.dtype in HALVES:
+        suits = has_few or (layout_of(x).strides[-2] == 1 and not window.is_padded)
+    has_long_rows = dims.upper_bound(window.positions(x.type)[-1]) >= _LONG_ROW
+    fills_vectors = has_long_rows if window.strides[-1] <= _WIDEST_STRIDE else window.size[-1] >= 8
+    if not suits or not fills_vectors or x.dtype in HALVES:
         return None
     combine = op.combine if isinstance(op, WindowReduce) else ops.add
     planes = ops.pad(

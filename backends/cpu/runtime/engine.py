@@ -4,7 +4,7 @@ import ctypes
 import struct
 import threading
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -71,11 +71,8 @@ class NativeEngine(Engine):
         threads: int = 1,
         on_step: Callable[[int], None] | None = None,
     ) -> None:
-        constants = None if weights is None else address_of(weights)
-        report = None if on_step is None else _OnStep(on_step)
-        self._call(
-            self._entry, (constants, address_of(mutable), address_of(arena)), threads, report
-        )
+        regions = address_of(weights), address_of(mutable), address_of(arena)
+        self._call(self._entry, regions, threads, on_step and _OnStep(on_step))
 
     def run_in_place(
         self,
@@ -86,13 +83,9 @@ class NativeEngine(Engine):
         inputs: Sequence[Array | None],
         outputs: Sequence[Array | None],
     ) -> None:
-        regions = (
-            None if weights is None else address_of(weights),
-            address_of(mutable),
-            address_of(arena),
-        )
+        regions = address_of(weights), address_of(mutable), address_of(arena)
         tensors = _addresses(inputs), _addresses(outputs)
-        self._call(self._entry_with_addresses, (*regions, *tensors), threads)
+        self._call(self._entry_with_addresses, regions + tensors, threads)
 
     def _call(self, entry: Any, before: tuple[Any, ...], threads: int, *after: Any) -> None:
         """The pool goes between the other arguments."""
@@ -110,4 +103,9 @@ class NativeEngine(Engine):
 
 
 def _addresses(arrays: Sequence[Array | None]) -> bytes:
-    return struct.pack(f"{len(arrays)}P", *[0 if x is None else address_of(x) for x in arrays])
+    return _packer(len(arrays))(*map(address_of, arrays))
+
+
+@cache
+def _packer(count: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{count}P").pack

@@ -72,6 +72,11 @@ class Target:
         """How many vectors a loop takes at once, so that none waits for its own last step."""
         return 4 if self.vector_bytes >= 16 and self.vector_registers >= 16 else 1
 
+    @property
+    def mask_lanes(self) -> int:
+        """How many truth values become the bits of an integer at once."""
+        return min(32, self.vector_bytes) if self.vector_bytes >= 16 else 1
+
     @cached_property
     def _vectors(self) -> tuple[int, int]:
         return next(sizes for name, sizes in _VECTORS.items() if self._has(name))

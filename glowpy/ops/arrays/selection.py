@@ -23,11 +23,11 @@ from glowpy.graph import (
     require,
 )
 from glowpy.graph.composite import Routine
-from glowpy.graph.types import INT64, INTEGERS
+from glowpy.graph.types import BYTES, INT64, INTEGERS
 from glowpy.ops.arrays.shaping import broadcast_shapes, broadcast_to, expect, moveaxis, narrow
 from glowpy.ops.arrays.tiling import along
 from glowpy.ops.axes import normalize_axis, replaced
-from glowpy.ops.elementwise import Map, full, where
+from glowpy.ops.elementwise import Map, full, maximum, minimum, where
 from glowpy.ops.indexing import ArgSort, Gather, Scatter, take
 from glowpy.ops.sources import arange
 from glowpy.ops.views import Broadcast
@@ -101,11 +101,14 @@ class TakeAlong(Routine):
 
     axis: int
     in_bounds: bool = False
-    """Whether the indices are known to lie from zero up to the extent."""
+    """Whether the indices are known to lie from zero up to the extent, as bytes must."""
 
     def result_types(self, operands: Sequence[TensorType]) -> Sequence[TensorType]:
         x, indices = operands
-        require(x.rank == indices.rank and indices.dtype == INT64, f"{self} of {x} by {indices}")
+        require(
+            x.rank == indices.rank and indices.dtype in (INT64, *BYTES),
+            f"{self} of {x} by {indices}",
+        )
         return [x.with_shape(broadcast_shapes(replaced(x.shape, self.axis, 1), indices.shape))]
 
     def conditions(self, operands: Sequence[TensorType]) -> Iterable[Condition]:
@@ -148,6 +151,19 @@ def top_k(x: Value, k: Dim, axis: int, largest: bool = True) -> tuple[Value, Val
     order = ArgSort(descending=largest)(moveaxis(x, axis, -1))
     indices = moveaxis(narrow(order, -1, 0, k), -1, axis)
     return take_along_axis(x, indices, axis), indices
+
+
+def count_at_most(rising: Value, limits: Value) -> Value:
+    """For each of `limits`, how many elements of its row of `rising` are at most that.
+
+    It is a binary search along the last axis. The other axes broadcast.
+    """
+    size, count = rising.shape[-1], full(limits.shape, 0)
+    for bit in reversed(range(dims.upper_bound(size).bit_length())):
+        more = minimum(count + (1 << bit), size)
+        last = TakeAlong(rising.rank - 1)(rising, maximum(more - 1, 0))
+        count = where(last <= limits, more, count)
+    return count
 
 
 def _as_rows(x: Value, count: int) -> Value:

@@ -1,9 +1,10 @@
 """What the operators behind a tensor prove about the range of its elements."""
 
 import math
+import operator
 
 from glowpy.graph import Constant, Value, dims
-from glowpy.graph.types import BOOL, INT64, extremes
+from glowpy.graph.types import BOOL, INT64, UINT8, extremes
 from glowpy.ops.arrays.selection import TakeAlong
 from glowpy.ops.elementwise import Cast, Map, Where
 from glowpy.ops.indexing import ArgSort, Gather
@@ -33,12 +34,20 @@ def interval(x: Value, depth: int = 12) -> tuple[float, float]:
             return of(0)
         case ArgSort():
             return 0, dims.upper_bound(x.operands[0].shape[-1]) - 1
+        case Cast(dtype) if dtype == INT64 and x.operands[0].dtype == UINT8:
+            return 0, min(of(0)[1], 255)
         case Cast(dtype) if dtype == INT64 or x.operands[0].dtype == BOOL:
             return of(0)
         case Map("maximum" | "minimum" as function):
             pick = max if function == "maximum" else min
             (a, b), (c, d) = of(0), of(1)
             return pick(a, c), pick(b, d)
+        case Map("add" | "multiply" as function) if x.dtype == INT64:
+            combine = operator.add if function == "add" else operator.mul
+            left, right = of(0), of(1)
+            if max(map(abs, (*left, *right))) < 2**26:  # No wrapping, and floats are exact.
+                ends = [combine(a, b) for a in left for b in right]
+                return min(ends), max(ends)
         case Where():
             (a, b), (c, d) = of(1), of(2)
             return min(a, c), max(b, d)

@@ -12,6 +12,7 @@ from glowpy.loader.shapes import as_matrix
 from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
 from glowpy.loaders.onnx.tensors import strings_error
+from glowpy.ops.arrays.selection import count_at_most
 
 DOMAIN = "ai.onnx.ml"
 
@@ -142,7 +143,7 @@ def one_hot_encoder(node: Call, x: Value) -> Value:
     categories = node.tensor("cats_int64s", INT64)
     if node["zeros"]:
         return ops.equal(x.astype(INT64)[..., None], categories).astype(FLOAT32)
-    known = ops.take(categories, _position_among(categories, x.astype(INT64)))
+    known = ops.take(categories, _position_among(node, categories, x.astype(INT64)))
     return ops.equal(known[..., None], categories).astype(FLOAT32)
 
 
@@ -154,7 +155,7 @@ def label_encoder(node: Call, x: Value) -> Value:
     name = "default_float" if values.dtype in FLOATS else "default_int64"
     default = node.tensor("default_tensor" if "default_tensor" in node else name, values.dtype)
     table = ops.concatenate([values, default.reshape(1)])
-    return ops.take(table, _position_among(keys.astype(x.dtype), x))
+    return ops.take(table, _position_among(node, keys.astype(x.dtype), x))
 
 
 @converter(f"{DOMAIN}.ZipMap")
@@ -176,6 +177,18 @@ def _same(a: Value, b: Value) -> Value:
     return ops.equal(a, b) | ops.isnan(a) & ops.isnan(b)
 
 
-def _position_among(keys: Value, x: Value) -> Value:
+def _position_among(node: Call, keys: Value, x: Value) -> Value:
     """One past the end, for an element that is no key."""
-    return ops.where(_same(x[..., None], keys), ops.arange(keys.size), keys.size).min(-1)
+    known, missing = node.folder.fold(keys, "keys"), dims.fixed(keys.size)
+    distinct, firsts = np.unique(known, return_index=True)
+    if not missing:
+        return ops.full(x.shape, 0)
+    low, high = distinct[[0, -1]].tolist()
+    if x.dtype == INT64 and high - low < 4 * missing and -(2**62) < low <= high < 2**62:
+        table = np.full(high - low + 3, missing)
+        table[distinct - low + 1] = firsts
+        return ops.take(Constant(table), ops.clip(x, low - 1, high + 1) + (1 - low))
+    count = count_at_most(Constant(distinct), x.reshape(x.size)).reshape(x.shape)
+    nearest = ops.where(ops.isnan(x), len(distinct) - 1, ops.maximum(count - 1, 0))
+    is_key = _same(ops.take(Constant(distinct), nearest), x)
+    return ops.where(is_key, ops.take(Constant(firsts), nearest), missing)

@@ -7,10 +7,11 @@ import numpy as np
 from glowpy import ops
 from glowpy.graph import Dim, DType, Value, require
 from glowpy.graph.tracing import findings, random_counter
-from glowpy.graph.types import FLOAT32, INT64, arithmetic_type
+from glowpy.graph.types import FLOAT32, arithmetic_type
 from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
 from glowpy.ops.arrays import random
+from glowpy.ops.arrays.selection import count_at_most
 from glowpy.ops.arrays.storage import convert
 from glowpy.ops.precision import widen
 
@@ -53,10 +54,10 @@ def bernoulli(node: Call, chances: Value) -> Value:
 def multinomial(node: Call, logits: Value) -> Value:
     require(logits.rank == 2, f"{logits.type} is not a batch of logits")
     wide = widen(logits)
-    totals = ops.cumulate(ops.add, ops.exp(wide - wide.max(1, keepdims=True)), 1)[:, None]
-    draws = _draw(node, random.uniform, (logits.shape[0], node["sample_size"], 1), wide.dtype)
-    passed = totals[..., :-1] <= draws * totals[..., -1:]
-    return passed.astype(INT64).sum(2).astype(node.dtype("dtype"))
+    totals = ops.cumulate(ops.add, ops.exp(wide - wide.max(1, keepdims=True)), 1)
+    draws = _draw(node, random.uniform, (logits.shape[0], node["sample_size"]), wide.dtype)
+    passed = count_at_most(totals, draws * totals[:, -1:])
+    return ops.minimum(passed, logits.shape[1] - 1).astype(node.dtype("dtype"))
 
 
 @converter("Dropout")

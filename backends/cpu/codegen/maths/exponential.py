@@ -7,6 +7,7 @@ from llvmlite import ir
 from glowpy.backends.cpu.codegen.emitter import I32
 from glowpy.backends.cpu.codegen.maths.coefficients import EXP, EXPM1, LOG_OF_2
 from glowpy.backends.cpu.codegen.maths.floats import (
+    at_least,
     at_most,
     bits_of,
     clamp,
@@ -21,7 +22,7 @@ from glowpy.graph.types import FLOAT32
 _LOG_2 = math.log(2)
 
 
-def exp(x: Vector, tail: Vector | None = None) -> Vector:
+def exp(x: Vector, tail: Vector | None = None, may_be_positive: bool = True) -> Vector:
     """exp(x + tail), where the tail is what x was too short to hold.
 
     Far below the range, as in masked attention, the result is zero by a mask or a zero factor and
@@ -31,7 +32,8 @@ def exp(x: Vector, tail: Vector | None = None) -> Vector:
     depth = format.fraction_bits + 1
     low, high = -(format.bias + depth) * _LOG_2, (format.bias + 1.25) * _LOG_2
     scales_at_once = x.emitter.target.has_masks and x.dtype == FLOAT32 and x.lanes >= 16
-    x = at_most(x, high) if scales_at_once else clamp(x, low, high)
+    x = x if scales_at_once else at_least(x, low)
+    x = at_most(x, high) if may_be_positive else x
     n, field = _nearest_integer(x, 1 / _LOG_2, offset=2 * format.bias)
     if tail is None:
         # Without FMA there are more roundings, and expm1's extra term makes up for them.
@@ -43,7 +45,8 @@ def exp(x: Vector, tail: Vector | None = None) -> Vector:
         parts = (vector.parts(16) for vector in (near_one, n, ~(x < low)))
         return Vector.joined(list(map(_scaled_by_avx512, *parts)))
     # 2**n may be out of range, so it comes in two factors. At `low` the first is zero.
-    second = is_signed(x).select(x.like(2.0**-depth), 2)
+    second = x.like(2.0**-depth)
+    second = is_signed(x).select(second, 2) if may_be_positive else second
     first = (field - bits_of(second)).view(x.dtype)
     return near_one * first * second
 

@@ -50,9 +50,13 @@ def at_most(x: Vector, limit: float) -> Vector:
     return (x > limit).select(limit, x)
 
 
-def clamp(x: Vector, low: float, high: float) -> Vector:
+def at_least(x: Vector, limit: float) -> Vector:
     """NaN stays NaN."""
-    return at_most((x < low).select(low, x), high)
+    return (x < limit).select(limit, x)
+
+
+def clamp(x: Vector, low: float, high: float) -> Vector:
+    return at_most(at_least(x, low), high)
 
 
 def polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:

@@ -94,7 +94,8 @@ def gated_add(node: Call, x: Value, y: Value, gate: Value) -> Value:
 @contributed("CDist", "A B", metric="sqeuclidean")
 def distances(node: Call, a: Value, b: Value) -> Value:
     require(a.rank == b.rank == 2, "its operands must be matrices")
-    gaps = a[:, None] - expect(b, (b.shape[0], a.shape[1]))
-    squares = (gaps * gaps).sum(2)
+    b = expect(b, (b.shape[0], a.shape[1]))
+    # As ONNX Runtime has it, though close points then lose digits.
+    squares = a @ b.transpose() * -2 + (a * a).sum(1, keepdims=True) + (b * b).sum(1)
     is_squared = node.choice("metric", "sqeuclidean", "euclidean") == "sqeuclidean"
-    return squares if is_squared else ops.sqrt(squares)
+    return squares if is_squared else ops.sqrt(ops.maximum(squares, 0))
