@@ -176,6 +176,9 @@ class CodeOptions:
     optimize: Literal["speed", "size"] = _option(
         CODE, "size allows no transform that grows the weights.", default="speed"
     )
+    plain_arithmetic: bool = _option(
+        CODE, "Multiply as the definition does, with neither of Winograd's methods.", default=False
+    )
     entry: str | None = _option(
         CODE,
         "The entry function's name; or, of a bundle that has several, the one to use.",

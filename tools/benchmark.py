@@ -1,4 +1,4 @@
-"""Time glowpy against ONNX Runtime and OpenVINO: python -m tools.benchmark [NAME...].
+"""Time glowpy against its peers: python -m tools.benchmark [NAME...].
 
 Absolute times drift on a shared machine, so the engines take turns in short rounds and the
 result is the median of the rounds' ratios.
@@ -9,6 +9,7 @@ import math
 import platform
 import sys
 import time
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from importlib import metadata
 from pathlib import Path
@@ -18,11 +19,11 @@ import click
 
 import glowpy
 from tools import peers, zoo
-from tools.peers import ONNX_RUNTIME, OPENVINO, Runner
-from tools.zoo.inputs import Tensors
+from tools.peers import LITERT, ONNX_RUNTIME, OPENVINO, Runner
+from tools.zoo.inputs import Shapes, Tensors
 
 GLOWPY = "glowpy"
-ENGINES = (GLOWPY, ONNX_RUNTIME, OPENVINO)
+ENGINES = (GLOWPY, ONNX_RUNTIME, OPENVINO, LITERT)
 
 TURN_SECONDS = 0.1
 # An engine's idle threads spin for a while, which would slow down the next engine.
@@ -39,7 +40,7 @@ class Result:
     milliseconds: dict[str, float]
     """The median latency of each engine that could run the model."""
     speed: float
-    """The faster peer's time over glowpy's: above 1, glowpy is ahead."""
+    """The fastest peer's time over glowpy's: above 1, glowpy is ahead."""
     error: float
     """glowpy's difference from ONNX Runtime, relative to the largest output."""
 
@@ -48,16 +49,16 @@ def measure(model: zoo.Model, threads: int, cpu: str | None, rounds: int) -> Res
     """Check glowpy's outputs on a model, and time it against the peers."""
     path, inputs = model.path(), model.inputs()
     runners: dict[str, Runner] = {
-        GLOWPY: glowpy.compile(path, threads=threads, shapes=model.shapes, cpu=cpu).run,
+        GLOWPY: glowpy.compile(
+            path, threads=threads, shapes=model.shapes, dims=model.dims, cpu=cpu
+        ).run,
         ONNX_RUNTIME: peers.onnxruntime_runner(path, threads, model.shapes),
     }
-    error = peers.relative_error(runners[GLOWPY](inputs), runners[ONNX_RUNTIME](inputs))
-    try:
-        openvino = peers.openvino_runner(path, threads, model.shapes)
-        openvino(inputs)
-        runners[OPENVINO] = openvino
-    except RuntimeError as failure:
-        click.echo(f"{model.name}: OpenVINO cannot run it: {failure}", err=True)
+    expected = runners[ONNX_RUNTIME](inputs)
+    error = peers.relative_error(runners[GLOWPY](inputs), expected)
+    runners |= other_peers(path, threads, model.shapes, inputs)
+    if LITERT in runners and peers.relative_error(runners[LITERT](inputs), expected) > 1e-3:
+        raise zoo.ZooError("its conversion for LiteRT gives other results")
 
     seconds = alternate(runners, inputs, rounds)
     speed = min(
@@ -65,6 +66,22 @@ def measure(model: zoo.Model, threads: int, cpu: str | None, rounds: int) -> Res
     )
     milliseconds = {engine: 1000 * median(times) for engine, times in seconds.items()}
     return Result(model.name, model.weights, threads, milliseconds, speed, error)
+
+
+def other_peers(path: Path, threads: int, shapes: Shapes, inputs: Tensors) -> dict[str, Runner]:
+    """OpenVINO and LiteRT, if they can run the model."""
+    from tools import litert  # Tools that import this file need not have it.
+
+    runners = {}
+    try:
+        openvino = peers.openvino_runner(path, threads, shapes)
+        openvino(inputs)
+        runners[OPENVINO] = openvino
+    except RuntimeError as failure:
+        click.echo(f"{path.name}: OpenVINO cannot run it: {failure}", err=True)
+    with suppress(litert.UnconvertibleError):
+        runners[LITERT] = litert.litert_runner(path, threads, inputs)
+    return runners
 
 
 def speed_over(theirs: list[float], ours: list[float]) -> float:
@@ -116,11 +133,14 @@ def processor_name() -> str:
 
 
 def _versions() -> dict[str, str]:
+    return {GLOWPY: _version("glowpy"), **peers.VERSIONS, LITERT: _version("ai-edge-litert")}
+
+
+def _version(package: str) -> str:
     try:
-        version = metadata.version("glowpy")
+        return metadata.version(package)
     except metadata.PackageNotFoundError:
-        version = "(not installed)"
-    return {GLOWPY: version, **peers.VERSIONS}
+        return "(not installed)"
 
 
 def describe_machine(cpu: str | None) -> str:
@@ -159,7 +179,7 @@ def _as_markdown(results: list[Result], cpu: str | None) -> str:
             "",
             *(f"| {' | '.join(row)} |" for row in rows),
             "",
-            "Speed is the faster peer's time over glowpy's, as a median over alternating rounds.",
+            "Speed is the fastest peer's time over glowpy's, as a median over alternating rounds.",
             "Error is the difference from ONNX Runtime, relative to the largest output.",
         ]
     )
@@ -167,7 +187,7 @@ def _as_markdown(results: list[Result], cpu: str | None) -> str:
 
 def _cells(result: Result) -> list[str]:
     times = [
-        f"{result.milliseconds[engine]:.2f}" if engine in result.milliseconds else "fails"
+        f"{result.milliseconds[engine]:.2f}" if engine in result.milliseconds else ""
         for engine in ENGINES
     ]
     figures = [f"{result.speed:.2f}", f"{result.error:.1e}"]
@@ -186,6 +206,7 @@ def thread_counts(text: str) -> list[int]:
 @click.option(
     "--threads", type=thread_counts, default="1", metavar="N[,N...]", help="Thread counts to time."
 )
+@click.option("--whole", is_flag=True, help="Time the models that hold their post-processing.")
 @click.option("--cpu", metavar="NAME", help="Compile for this CPU; the peers are not restricted.")
 @click.option("--rounds", type=click.IntRange(min=1), default=5, help="Turns for each engine.")
 @click.option("--tolerance", default=1e-4, help="Exit with a failure if an error is above this.")
@@ -193,15 +214,16 @@ def thread_counts(text: str) -> list[int]:
 def main(
     names: tuple[str, ...],
     threads: list[int],
+    whole: bool,
     cpu: str | None,
     rounds: int,
     tolerance: float,
     as_json: bool,
 ) -> None:
-    """Time glowpy against ONNX Runtime and OpenVINO on zoo models, by default the headline ten."""
+    """Time glowpy against its peers on zoo models, by default the headline ten."""
     results: list[Result] = []
     problems: list[str] = []
-    for name in names or zoo.HEADLINE:
+    for name in (*names, *zoo.WHOLE * whole) or zoo.HEADLINE:
         if sys.stderr.isatty():
             click.echo(f"Timing {name}...", err=True)
         try:

@@ -1,7 +1,8 @@
 """Time int8 and bfloat16 on one thread: python -m tools.low_precision [NAME...].
 
-ONNX Runtime quantises the classifiers, in both of its forms, and is timed on the faster. glowpy is
-timed on the QDQ file, and on the float model with a profile of its own from the same photos.
+ONNX Runtime quantises the classifiers, in both of its forms, and is timed on the faster. OpenVINO
+and LiteRT get the QDQ file. glowpy is timed on that, and on the float model with a profile of
+its own from the same photos.
 """
 
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ import onnx
 
 import glowpy
 from tools import peers, zoo
-from tools.benchmark import alternate, describe_machine, speed_over
+from tools.benchmark import alternate, describe_machine, other_peers, speed_over
 from tools.markdown import markdown_table
 from tools.peers import ONNX_RUNTIME, Runner
 from tools.zoo import cache
@@ -62,7 +63,11 @@ def _rows(model: zoo.Model, cpu: str | None, rounds: int) -> Iterator[dict[str, 
             "int8, own profile": build(path, profile=profile),
         }
 
-    theirs = {file.name: peers.onnxruntime_runner(file, 1, model.shapes) for file in files}
+    theirs = {
+        f"{ONNX_RUNTIME}, {file.stem}": peers.onnxruntime_runner(file, 1, model.shapes)
+        for file in files
+    }
+    theirs |= other_peers(files[0], 1, model.shapes, inputs) if files else {}
     runners: dict[str, Runner] = {name: compiled.run for name, compiled in ours.items()}
     runners |= {_FLOAT: build(path).run, **theirs}
     seconds = alternate(runners, inputs, rounds)
@@ -75,7 +80,8 @@ def _rows(model: zoo.Model, cpu: str | None, rounds: int) -> Iterator[dict[str, 
             "Model": f"{model.name}, {name}",
             "ms": f"{1000 * median(seconds[name]):.2f}",
             "Over float32": f"{speed_over(seconds[_FLOAT], seconds[name]):.2f}",
-            f"{ONNX_RUNTIME}, ms": f"{1000 * median(seconds[peer]):.2f}" if peer else "",
+            "Fastest peer": peer or "",
+            "Its ms": f"{1000 * median(seconds[peer]):.2f}" if peer else "",
             "Over it": f"{speed_over(seconds[peer], seconds[name]):.2f}" if peer else "",
             "Weights": f"{compiled.build.signature.constant_bytes / float_bytes:.1%}",
             "Error": _error(compiled.run(inputs), expected),
@@ -88,7 +94,7 @@ def _rows(model: zoo.Model, cpu: str | None, rounds: int) -> Iterator[dict[str, 
 @click.option("--cpu", metavar="NAME", help="Compile for this CPU; the peer is not restricted.")
 @click.option("--rounds", type=click.IntRange(min=1), default=7, help="Turns for each engine.")
 def main(names: tuple[str, ...], cpu: str | None, rounds: int) -> None:
-    """Time int8 and bfloat16 against float32 and ONNX Runtime's int8, on one thread."""
+    """Time int8 and bfloat16 against float32 and the peers' int8, on one thread."""
     try:
         models = [zoo.MODELS[name] for name in names or (*_CLASSIFIERS, *_PUBLISHED, *_BFLOAT16)]
         rows = [row for model in models for row in _rows(model, cpu, rounds)]

@@ -28,6 +28,7 @@ Runner = Callable[[Tensors], Tensors]
 
 ONNX_RUNTIME = "ONNX Runtime"
 OPENVINO = "OpenVINO"
+LITERT = "LiteRT"
 VERSIONS = {ONNX_RUNTIME: onnxruntime.__version__, OPENVINO: openvino.__version__.partition("-")[0]}
 
 _LOG_ERRORS_ONLY = 3

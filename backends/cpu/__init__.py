@@ -34,8 +34,9 @@ class CpuBackend(Backend):
         super().__init__(options)
         names = cpu_names(options.cpu)
         self.targets = best_first([resolve_target(options.target, name) for name in names])
-        self.target = self.targets[0]
-        """The one for which the program is planned."""
+        can_pair = self.targets[0].has_spare_adders and len(self.targets) == 1
+        self.target = replace(self.targets[0], has_spare_adders=can_pair)
+        """The one for which the program is planned. Paired products cannot be retargeted."""
         self.activation_codes = activation_type(self.target)
 
     def rules(self, function: Function) -> Sequence[Rule]:

@@ -57,9 +57,10 @@ class Compiler:
         function: Function,
         bounds: Mapping[str, int],
         initial: Mapping[str, Array] | None = None,
+        on_pass: Observer | None = None,
     ) -> Compiled:
         """`bounds` are the user's, for data-dependent sizes. `initial` has the states' values."""
-        program = self.plan(function)
+        program = self.plan(function, on_pass)
         add_initial_state(program, initial or {})
         return self.build(program, bounds)
 

@@ -23,7 +23,7 @@ from glowpy.ops.layers.quantization import Conversion
 from glowpy.ops.linalg import MatMul
 from glowpy.ops.reductions import reduce
 from glowpy.ops.views import ViewOp
-from glowpy.ops.windows import Convolution, WindowReduce
+from glowpy.ops.windows import Convolution, Unfold, WindowReduce
 from tests.compiling import bounded, function_of, random_arrays
 from tests.differential.test_random_graphs import oracle
 from tests.onnx_export.exporting import assert_exports, exported, operators, run_reloaded
@@ -53,7 +53,8 @@ def test_every_primitive_has_a_writer():
         for kind in base.__subclasses__():
             yield from [kind, *kinds(kind)] if kind.__module__.startswith("glowpy.ops") else []
 
-    concrete = set(kinds(Primitive)) - {Elementwise, Map, ViewOp, Conversion}  # Passes make that.
+    concrete = set(kinds(Primitive)) - {Elementwise, Map, ViewOp}
+    concrete -= {Conversion, Unfold}  # Only passes make these.
     assert len(concrete) > 15 and len(MAPS) > 30
     assert all(map(find_writer, [*MAPS, *map(object.__new__, concrete)]))
 

@@ -6,12 +6,13 @@ outputs = executable.run(model.inputs(seed=0))
 """
 
 from tools.zoo.cache import ZooError
-from tools.zoo.models import HEADLINE, MODELS, Model
+from tools.zoo.models import HEADLINE, MODELS, WHOLE, Model
 from tools.zoo.photos import imagenet_photos, photo_paths
 
 __all__ = [
     "HEADLINE",
     "MODELS",
+    "WHOLE",
     "Model",
     "ZooError",
     "imagenet_photos",

@@ -9,11 +9,13 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from tools.zoo.photos import IMAGENET_MEAN, IMAGENET_STD, Channels, imagenet_photos
+from tools.zoo.photos import IMAGENET_MEAN, IMAGENET_STD, Channels, imagenet_photos, photo_pixels
 
 Shapes = Mapping[str, tuple[int, ...]]
 Tensors = dict[str, NDArray[Any]]
 InputMaker = Callable[[Shapes, Generator], Tensors]
+
+_SAMPLE_RATE = 16_000
 
 
 def photo(
@@ -28,6 +30,12 @@ def photo(
 def vit_photo(shapes: Shapes, rng: Generator) -> Tensors:
     """An ImageNet photo scaled to -1..1."""
     return photo(shapes, rng, mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5))
+
+
+def photo_bytes(shapes: Shapes, rng: Generator) -> Tensors:
+    """An ImageNet photo as a decoder gives it: rows of RGB bytes."""
+    ((name, (batch, size, *_)),) = shapes.items()
+    return {name: rng.choice(photo_pixels(size), batch, replace=False)}
 
 
 def printed_text(shapes: Shapes, rng: Generator) -> Tensors:
@@ -62,7 +70,7 @@ def gpt2_tokens(shapes: Shapes, rng: Generator) -> Tensors:
     """Random tokens, none of them masked."""
     vocabulary = 50257
     tokens = rng.integers(0, vocabulary, shapes["input_ids"], np.int64)
-    return {"input_ids": tokens, "attention_mask": np.ones_like(tokens)}
+    return {name: tokens if name == "input_ids" else np.ones_like(tokens) for name in shapes}
 
 
 def log_mel(shapes: Shapes, rng: Generator) -> Tensors:
@@ -72,16 +80,19 @@ def log_mel(shapes: Shapes, rng: Generator) -> Tensors:
     return {name: rng.normal(band_levels, 0.3, shape).clip(-0.8, 1.2).astype(np.float32)}
 
 
+def voice(shapes: Shapes, rng: Generator) -> Tensors:
+    """Harmonics of a speaking pitch, over a little noise."""
+    ((name, shape),) = shapes.items()
+    phase = 2 * np.pi * rng.uniform(100, 220) * np.arange(shape[1]) / _SAMPLE_RATE
+    wave = sum(0.2 / harmonic * np.sin(harmonic * phase) for harmonic in range(1, 16))
+    return {name: rng.normal(wave, 0.01, shape).astype(np.float32)}
+
+
 def voiced_audio(shapes: Shapes, rng: Generator) -> Tensors:
-    """The first chunk of a stream: harmonics of a speaking pitch, over a little noise."""
-    sample_rate = 16_000
-    shape = shapes["input"]
-    phase = 2 * np.pi * rng.uniform(100, 220) * np.arange(shape[1]) / sample_rate
-    voice = sum(0.2 / harmonic * np.sin(harmonic * phase) for harmonic in range(1, 16))
-    return {
-        "input": rng.normal(voice, 0.01, shape).astype(np.float32),
+    """The first chunk of a stream."""
+    return voice({"input": shapes["input"]}, rng) | {
         "state": np.zeros(shapes["state"], np.float32),
-        "sr": np.array(sample_rate, np.int64),
+        "sr": np.array(_SAMPLE_RATE, np.int64),
     }
 
 

@@ -71,6 +71,15 @@ def _ocr(name: str, stem: str, height: int, width: int) -> Model:
     return Model(name, "pretrained", source, {"x": (1, 3, height, width)}, inputs.printed_text)
 
 
+def _whole(name: str, input_name: str, shape: tuple[int, ...], make_inputs: InputMaker) -> Model:
+    def samples() -> Tensors:
+        return make_inputs({input_name: (4, *shape[1:])}, np.random.default_rng(0))
+
+    return Model(
+        name, "seeded", sources.whole_model(name, samples), {input_name: shape}, make_inputs
+    )
+
+
 def _light(name: str, architecture: str, input_name: str) -> Model:
     return Model(name, "constant", sources.onnx_light(architecture), _image(input_name))
 
@@ -166,6 +175,24 @@ _TABLE = (
         },
         inputs.first_whisper_step,
     ),
+    _whole("detector-nms", "pixels", (1, 640, 640, 3), inputs.photo_bytes),
+    _whole("detector-topk", "pixels", (1, 640, 640, 3), inputs.photo_bytes),
+    _whole("unet", "pixels", (1, 256, 256, 3), inputs.photo_bytes),
+    _whole("bilstm", "input_ids", (1, 128), inputs.gpt2_tokens),
+    Model(
+        "detr",
+        "pretrained",
+        sources.transformers("detr", "facebook/detr-resnet-50", with_timm=True),
+        {"pixels": (1, 512, 512, 3)},
+        inputs.photo_bytes,
+    ),
+    Model(
+        "wav2vec2",
+        "pretrained",
+        sources.transformers("wav2vec2", "facebook/wav2vec2-base-960h"),
+        {"audio": (1, 48000)},
+        inputs.voice,
+    ),
     _light("light-alexnet", "bvlc_alexnet", "data_0"),
     _light("light-densenet121", "densenet121", "data_0"),
     _light("light-inceptionv1", "inception_v1", "data_0"),
@@ -184,3 +211,5 @@ HEADLINE = (
     *("resnet18", "resnet50", "mobilenetv2", "densenet121", "inceptionv3"),
     *("minilm", "vit", "distilgpt2", "whisper-encoder", "ocr-detector"),
 )
+# Models with their pre- and post-processing inside.
+WHOLE = ("detector-nms", "detector-topk", "unet", "detr", "wav2vec2", "bilstm")

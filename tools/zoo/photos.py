@@ -24,10 +24,14 @@ def imagenet_photos(
 ) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
     """Return the normalised RGB photos, [20, 3, size, size], and their ImageNet-1k classes."""
     paths = photo_paths()
-    pixels = np.stack([_central_square(path, size) for path in paths]) / 255
-    images = ((pixels - mean) / std).transpose(0, 3, 1, 2)
+    images = ((photo_pixels(size) / 255 - mean) / std).transpose(0, 3, 1, 2)
     labels = [int(path.stem.rpartition("_")[2]) for path in paths]
     return np.ascontiguousarray(images, np.float32), np.array(labels, np.int64)
+
+
+def photo_pixels(size: int) -> NDArray[np.uint8]:
+    """Return the RGB photos, [20, size, size, 3]."""
+    return np.stack([_central_square(path, size) for path in photo_paths()])
 
 
 def _central_square(path: Path, size: int) -> NDArray[np.uint8]:

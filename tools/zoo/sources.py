@@ -3,12 +3,14 @@
 import shutil
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from tools.zoo import packages
 from tools.zoo.cache import ZooError
+from tools.zoo.inputs import Tensors
 from tools.zoo.packages import Environment
 from tools.zoo.photos import imagenet_photos
 
@@ -91,10 +93,23 @@ def paddle(architecture: str, size: int) -> Source:
     return _seeded(_PADDLE, "from_paddle.py", size, architecture)
 
 
-def transformers(architecture: str, checkpoint: str) -> Source:
+def transformers(architecture: str, checkpoint: str, *, with_timm: bool = False) -> Source:
     """A pretrained transformers model."""
     script = _EXPORTERS / "from_transformers.py"
-    return lambda destination: _TRANSFORMERS.run(script, architecture, checkpoint, destination)
+    environment = replace(_VISION, on=_TRANSFORMERS) if with_timm else _TRANSFORMERS
+    return lambda destination: environment.run(script, architecture, checkpoint, destination)
+
+
+def whole_model(architecture: str, samples: Callable[[], Tensors]) -> Source:
+    """One of our own networks, with seeded weights."""
+
+    def export(destination: Path) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            file = Path(scratch, "samples.npz")
+            np.savez(file, **samples())
+            _VISION.run(_EXPORTERS / "whole_models.py", architecture, file, destination)
+
+    return export
 
 
 def optimum(checkpoint: str, task: str, filename: str) -> Source:

@@ -38,6 +38,8 @@ class Dot:
     registers: ClassVar[int] = 1
     """How many a factor takes."""
     temporaries: ClassVar[int] = 0
+    latency: ClassVar[float] = 4.5
+    """The cycles until a sum can take the next step, and some slack."""
     fewest_lanes: ClassVar[int] = 1
     most_lanes: ClassVar[int] = 64
 
@@ -95,6 +97,37 @@ class AlongDepth(Dot):
 
     def line(self, panel: Pointer, lanes: int) -> Factor:
         return [panel.load(Span.whole(self.depth))]
+
+
+@dataclass(frozen=True)
+class Paired(Dot):
+    """Two additions and two multiply-adds for three pairs, with two terms still to subtract."""
+
+    depth: int = 3
+    registers = 2
+    temporaries = 1
+    latency = 9
+
+    def step(
+        self,
+        sums: Sequence[Sequence[Accumulator]],
+        rows: Sequence[Pointer],
+        panel: Pointer,
+        lanes: int,
+        count: Index | None = None,
+    ) -> None:
+        """Each vector of columns has its three lines side by side."""
+        whole, starts = Span.whole(lanes), [panel + 3 * lanes * n for n in range(len(sums[0]))]
+        lines = [(start.load(whole), (start + lanes).load(whole)) for start in starts]
+        for row, totals in zip(rows, sums, strict=True):
+            a0, a1 = row.load(whole, stride=0), (row + 1).load(whole, stride=0)
+            for (b0, b1), total in zip(lines, totals, strict=True):
+                total.value = (a0 + b1).fma(a1 + b0, total.value)
+        thirds = [(start + 2 * lanes).load(whole) for start in starts]
+        for row, totals in zip(rows, sums, strict=True):
+            a2 = (row + 2).load(whole, stride=0)
+            for b2, total in zip(thirds, totals, strict=True):
+                total.value = a2.fma(b2, total.value)
 
 
 @dataclass(frozen=True)

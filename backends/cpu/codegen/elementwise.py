@@ -142,9 +142,9 @@ def cast(x: Vector, dtype: DType) -> Vector:
     if not x.is_float or dtype not in INTEGERS:
         is_narrowed_later = x.is_float and dtype in FLOATS and dtype != register_type(dtype)
         return x if is_narrowed_later else x.astype(register_type(dtype))
-    if x.lanes == 1:
+    if x.lanes == 1 or "v" in x.emitter.target.features:
         return _to_any_integer(x, dtype)
-    # Few CPUs convert vectors to 64 bits, and few numbers need them.
+    # Few CPUs but RISC-V convert vectors to 64 bits, and few numbers need them.
     e, whole = x.emitter, Span.whole(x.lanes)
     fits = (x >= 0) & (x < 2.0**31) if dtype == np.uint64 else abs(x) < 2.0**31
     result = Accumulator(fits.select(x, 0).astype(INT32).astype(dtype))

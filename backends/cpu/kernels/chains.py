@@ -14,11 +14,13 @@ from glowpy.backends.cpu.codegen.index import Index, ceil_divide, remaining
 from glowpy.backends.cpu.codegen.memory import CACHE_LINE
 from glowpy.backends.cpu.kernels.base import CpuKernel
 from glowpy.backends.cpu.kernels.function import KernelEmitter
+from glowpy.backends.cpu.kernels.masks import count_visible, is_masked_attention
 from glowpy.backends.cpu.kernels.products import Gemm
 from glowpy.backends.cpu.kernels.tensor import Tensor
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Dim, Shape, Symbol, TensorType, dims
 from glowpy.ir.program import aligned
+from glowpy.ops.axes import replaced
 from glowpy.ops.views import Layout
 
 
@@ -85,12 +87,33 @@ class Chain(CpuKernel):
             count = remaining(extent, first, self.rows)
             symbol = Symbol("rows of a piece", 1, self.rows)
             rows = count if isinstance(count, int) else symbol.dim
-            for position, stage in enumerate(self.stages):
-                tensors = self._tensors(k, position, outer, first, rows)
-                scratch = k.scratch + self._piece_offsets[-1]
-                k.outline(
-                    stage.kernel.emit, tensors=tensors, scratch=scratch, sizes={symbol: count}
+            stages = [self._tensors(k, at, outer, first, rows) for at in range(len(self.stages))]
+            sizes = {symbol: count}
+            if (start := self._masked_attention) is not None:
+                keys = Symbol(
+                    "visible keys", 1, dims.upper_bound(self.stages[start].result.shape[-1])
                 )
+                scores = self.stages[start].kernel
+                assert isinstance(scores, Gemm)
+                sizes[keys] = count_visible(scores, k, stages[start][1:], count)
+                _keep_keys(stages[start : start + 3], keys.dim)
+            for stage, tensors in zip(self.stages, stages, strict=True):
+                scratch = k.scratch + self._piece_offsets[-1]
+                k.outline(stage.kernel.emit, tensors=tensors, scratch=scratch, sizes=sizes)
+
+    @property
+    def _masked_attention(self) -> int | None:
+        """The stage that it starts at."""
+        for at in range(len(self.stages) - 2 if self.axis == -2 else 0):
+            scores, softmax, mixing = self.stages[at : at + 3]
+            is_on_the_left = [isinstance(x, TensorType) for x in mixing.operands]
+            if (
+                is_on_the_left[0]
+                and sum(is_on_the_left) == 1
+                and is_masked_attention(scores.kernel, softmax.kernel, mixing.kernel)
+            ):
+                return at
+        return None
 
     def _tensors(
         self, k: KernelEmitter, position: int, outer: Index, first: Index, rows: Dim
@@ -147,3 +170,13 @@ class Chain(CpuKernel):
 
     def __str__(self) -> str:
         return " | ".join(str(stage.kernel) for stage in self.stages)
+
+
+def _keep_keys(attention: list[list[Tensor]], keys: Dim) -> None:
+    """Shorten the scores and chances, wherever they appear, and the panels of the values."""
+    scores, softmax, mixing = attention
+    places = [(scores, 0, -1), (softmax, 0, -1), (softmax, 1, -1), (mixing, 1, -1), (mixing, 2, -2)]
+    for tensors, position, axis in places:
+        layout = tensors[position].layout
+        shape = replaced(layout.shape, len(layout.shape) + axis, keys)
+        tensors[position] = replace(tensors[position], layout=replace(layout, shape=shape))

@@ -50,10 +50,11 @@ class Nest:
     def __init__(self, k: KernelEmitter, group: Fused, tensors: Sequence[Tensor]) -> None:
         """`tensors` are all that the loops step through, the output first."""
         self._k, self._group, self._tensors = k, group, tensors
-        # The kept axes are the output's, which in a chain are a piece of the group's own.
-        whole, reduced = group.rows or (group.body.results[0].shape, ())
-        sizes = enumerate(k.output.layout.shape)
-        self._shape = tuple(whole[axis] if axis in reduced else size for axis, size in sizes)
+        # The sizes are the output's, which in a chain is a piece of the group's own.
+        result = group.body.results[0].shape
+        whole, reduced = group.rows or (result, ())
+        sizes = zip(k.output.layout.shape, result, whole, strict=True)
+        self._shape = tuple(piece if own == full else full for piece, own, full in sizes)
 
         order = self._memory_order()
         self._kept = self._axes([axis for axis in order if axis not in reduced])

@@ -78,6 +78,10 @@ class Gemm(CpuKernel):
 
     @property
     def worker_bytes(self) -> int:
+        return self.waiting_bytes
+
+    @property
+    def waiting_bytes(self) -> int:
         itemsize = register_type(self.anchor.result.dtype).itemsize
         return aligned(self.block * self.tile.size * itemsize) if self.parts > 1 else 0
 
@@ -121,9 +125,12 @@ class Gemm(CpuKernel):
         rows = dims.product(k.output.layout.shape[axis] for axis in self.row_axes)
         is_single = bool(single) and equals(k.dim(rows), 1)
         for _ in k.when(is_single):
-            _GemmEmitter(replace(self, tile=single[0]), k).emit()
+            replace(self, tile=single[0]).emitter(k).emit()
         for _ in k.unless(is_single):
-            _GemmEmitter(self, k).emit()
+            self.emitter(k).emit()
+
+    def emitter(self, k: KernelEmitter) -> GemmEmitter:
+        return GemmEmitter(self, k)
 
     def __str__(self) -> str:
         return f"{super().__str__()} tile={self.tile}"
@@ -201,7 +208,7 @@ def plan_gemm(
 
 
 @dataclass(frozen=True)
-class _Run:
+class Run:
     """A stretch of the depth along which each row of the left operand has one stride."""
 
     rows: list[Pointer]
@@ -212,10 +219,10 @@ class _Run:
     """The elements that follow the whole steps."""
 
 
-class _GemmEmitter:
+class GemmEmitter:
     def __init__(self, kernel: Gemm, k: KernelEmitter) -> None:
         self.kernel, self.k, self.tile = kernel, k, kernel.tile
-        self.left, self.panels = k.inputs[:2]
+        self.left, self.panels = k.inputs[0], self.open_panels()
         shape = k.output.layout.shape
         self.rows = k.dim(dims.product(shape[axis] for axis in kernel.row_axes))
         self.width = k.dim(shape[-1] // kernel.groups)
@@ -226,18 +233,25 @@ class _GemmEmitter:
         self.steps = self.panels.shape[-2]
         self.part_length = ceil_divide(self.steps, kernel.parts)
 
-    def emit(self) -> None:
+    def open_panels(self) -> Tensor:
+        return self.k.inputs[1]
+
+    def shares(self) -> Iterator[tuple[list[Index], Index, Index]]:
+        """This worker's batches, blocks and panels, each with a range of the block's tiles."""
         k, kernel = self.k, self.kernel
         batches = k.dim(dims.product(k.output.layout.shape[axis] for axis in kernel.batch_axes))
-        grid = [batches, self.blocks, kernel.groups * self.panel_count, self.block]
-        for (batch, block, panel), first, last in k.share_in_runs(grid):
+        return k.share_in_runs([batches, self.blocks, kernel.groups * self.panel_count, self.block])
+
+    def emit(self) -> None:
+        k, kernel = self.k, self.kernel
+        for (batch, block, panel), first, last in self.shares():
             last = least(last, self.tiles - block * self.block)
             for part, turn in k.loops([(0, kernel.parts), (first, last)]):
                 for width in self._widths(panel % self.panel_count):
                     # In a function of its own, the tile has every register: no constant of the
                     # epilogue can be hoisted to where it would be live all through the inner loop.
                     k.outline(
-                        lambda inner, *place: _GemmEmitter(kernel, inner).emit_tile(*place),
+                        lambda inner, *place: kernel.emitter(inner).emit_tile(*place),
                         *(batch, block * self.block + turn, panel, width, part, turn),
                     )
 
@@ -271,7 +285,7 @@ class _GemmEmitter:
         start = self._panel_start(batch, panel)
         row_step = self.left.strides[-1] if kernel.packing.depth == 1 else 1
         step = self.panels.strides[-2]
-        for run in self._runs(batch, rows, group, part):
+        for run in self.runs(batch, rows, group, part, turn):
             prefetch = self._prefetch(start, part, run.start, turn)
             line = start + run.start * step
             sums.accumulate(run.rows, row_step, line, step, run.steps, prefetch, run.left_over)
@@ -284,7 +298,11 @@ class _GemmEmitter:
             for _ in k.when(part < kernel.parts - 1):
                 sums.spill(waiting)
         for _ in k.when(equals(part, kernel.parts - 1)):
+            self.correct(sums, start, turn)
             self._store(sums, batch, first_row, first_column, width)
+
+    def correct(self, sums: RegisterTile, panel: Pointer, turn: Index) -> None:
+        """Make the finished sums into the product, if they are not that already."""
 
     def _panel_start(self, batch: Index, panel: Index) -> Pointer:
         """Where the tile's columns start. A stored panel may hold those of several tiles."""
@@ -305,7 +323,9 @@ class _GemmEmitter:
         following = least((part + 1) * length, self.steps) * columns
         return Prefetch(panel + (following + ((turn - part) * length + start) * step), step)
 
-    def _runs(self, batch: Index, rows: list[Index], group: Index, part: Index) -> Iterator[_Run]:
+    def runs(
+        self, batch: Index, rows: list[Index], group: Index, part: Index, turn: Index
+    ) -> Iterator[Run]:
         x = self.left
         channels = x.layout.shape[-1] // self.kernel.groups
         first_channel = group * self.k.dim(channels) * x.strides[-1]
@@ -319,11 +339,11 @@ class _GemmEmitter:
         if left_over != 0:  # The last part then ends in a short step.
             is_short = (steps > 0) & equals(start + steps, self.steps) & (left_over > 0)
             steps, left_over = steps - choose(is_short, 1, 0), choose(is_short, left_over, 0)
-        yield _Run([self._locate(x, batch, row) + skipped for row in rows], start, steps, left_over)
+        yield Run([self.locate(x, batch, row) + skipped for row in rows], start, steps, left_over)
 
     def _taps(
         self, window: Window, rows: list[Index], origin: Pointer, channels: Dim, part: Index
-    ) -> Iterator[_Run]:
+    ) -> Iterator[Run]:
         k, x = self.k, self.left
         corners, starts = [], []
         for row in rows:
@@ -354,7 +374,7 @@ class _GemmEmitter:
                 inside = all_of([is_within(at + shift, extent) for at, shift, extent in seen])
                 pixels[row] = pixels[row].or_else(k.padding(x, op.fill), unless=inside)
             start = ravel(tap, counts) * ceil_divide(length, depth)
-            yield _Run(pixels, start, length // depth, length % depth)
+            yield Run(pixels, start, length // depth, length % depth)
 
     def _store(
         self,
@@ -368,7 +388,7 @@ class _GemmEmitter:
 
         def open_row(row: Index) -> Callable[[Index, Span, Vector], None]:
             starts = {
-                tensor: self._locate(tensor, batch, first_row + row)
+                tensor: self.locate(tensor, batch, first_row + row)
                 + first_column * tensor.strides[-1]
                 for tensor in (k.output, *k.inputs[2:])
             }
@@ -379,6 +399,6 @@ class _GemmEmitter:
         rows = remaining(self.rows, first_row, tile.rows)
         sums.drain(rows, columns, open_row, unroll=has_short_epilogue(fused))
 
-    def _locate(self, tensor: Tensor, batch: Index, row: Index) -> Pointer:
+    def locate(self, tensor: Tensor, batch: Index, row: Index) -> Pointer:
         offset = tensor.offset(batch, self.kernel.batch_axes)
         return tensor.pointer + (offset + tensor.offset(row, self.kernel.row_axes))

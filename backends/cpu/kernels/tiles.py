@@ -56,7 +56,7 @@ class Tile:
     def _one_tile(self, depth: int) -> float:
         step = max(
             self.rows * self.vectors * self.dot.registers / 2,
-            4.5,  # the latency of a multiply-add, and some slack
+            self.dot.latency,
             self.vectors * 2,  # a panel streams from L2 at half a vector a cycle
         )
         # Loads overlap with arithmetic, but not perfectly, so fewer are better.
@@ -171,6 +171,12 @@ class RegisterTile:
         while self._sums[0][0].value.lanes > self._tile.lanes:
             halves = [[x.value.parts(x.value.lanes // 2) for x in row] for row in self._sums]
             self._sums = [[Accumulator(low + high) for low, high in row] for row in halves]
+
+    def update(self, function: Callable[[Vector, int, int], Vector]) -> None:
+        """Replace each vector by `function(vector, row, first column)`."""
+        for row, sums in enumerate(self._sums):
+            for vector, total in enumerate(sums):
+                total.value = function(total.value, row, vector * self._tile.lanes)
 
     def spill(self, memory: Pointer, row_step: int | None = None) -> None:
         """Store the sums, by default densely."""

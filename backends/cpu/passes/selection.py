@@ -12,6 +12,7 @@ from glowpy.backends.cpu.kernels.indexing import (
     TruePositionsKernel,
 )
 from glowpy.backends.cpu.kernels.loops import Loops
+from glowpy.backends.cpu.kernels.pairing import plan_paired
 from glowpy.backends.cpu.kernels.products import Gemm, plan_gemm
 from glowpy.backends.cpu.kernels.sorting import SortKernel
 from glowpy.backends.cpu.kernels.suppression import SuppressionKernel
@@ -80,9 +81,12 @@ def _select(node: Node, group: Fused, target: Target, options: BuildOptions) -> 
         return _KERNELS[type(anchor.op)].replacing(node)
     left, right, *others = node.operands
     may_grow = options.optimize == "speed"
-    planned = plan_winograd(group, right, target, options.threads) if may_grow else None
     is_shared = options.shares_weights and compact_array(right) is not None
+    may_transform = may_grow and not options.plain_arithmetic
+    planned = plan_winograd(group, right, target, options.threads) if may_transform else None
     kernel, panels = planned or plan_gemm(group, right, target, may_grow, is_shared)
+    if isinstance(kernel, Gemm) and may_transform and not is_shared:
+        kernel, panels = plan_paired(kernel, right, target) or (kernel, panels)
     if isinstance(kernel, Gemm) and kernel.worker_bytes * options.threads > group.most_scratch:
         kernel = replace(kernel, block=1, prefetches=False)
     return node.with_operands([left, panels, *others], kernel).result
@@ -93,7 +97,7 @@ def _with_workers(kernel: CpuKernel, target: Target, threads: int) -> CpuKernel:
     body = kernel.group.body
     arithmetic = dims.upper_bound(kernel.flops) // target.vector_bytes
     if isinstance(kernel, Gemm):
-        arithmetic //= kernel.packing.depth
+        arithmetic //= kernel.packing.depth // kernel.tile.dot.registers
     read = body.inputs[: 2 if isinstance(kernel, Gemm) else 1] if not kernel.group.lookups else ()
     traffic = sum(value.type.max_bytes for value in (*read, *body.results)) // 16
     worthwhile = (arithmetic + traffic) // _LEAST_CYCLES_PER_WORKER

@@ -17,6 +17,10 @@ class Cpu:
     version: str
     """Of 32-bit Arm, as a triple spells it."""
 
+    @property
+    def has_spare_adders(self) -> bool:
+        return self.name in ("znver3", "znver4", "znver5")
+
 
 @dataclass(frozen=True)
 class Architecture:

@@ -43,9 +43,9 @@ def resolve_target(triple: str | None = None, cpu: str | None = None) -> Target:
     for change in changes:
         features = _changed(features, change, architecture)
 
-    target = Target(
-        str(platform), "+".join([chosen.name, *changes]), features, chosen.l2_kib * _KIB
-    )
+    full_name = "+".join([chosen.name, *changes])
+    target = Target(str(platform), full_name, features, chosen.l2_kib * _KIB)
+    target = replace(target, has_spare_adders=chosen.has_spare_adders and "fma" in features)
     _check_features(target)
     return target
 

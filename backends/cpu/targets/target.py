@@ -37,6 +37,8 @@ class Target:
     l2_bytes: int
     may_fuse: bool = True
     """If not, a multiply-add rounds twice, as it must on some CPUs."""
+    has_spare_adders: bool = False
+    """Whether floats can be added while both multipliers are busy."""
 
     @cached_property
     def platform(self) -> Triple:
@@ -70,6 +72,8 @@ class Target:
     @property
     def interleaving(self) -> int:
         """How many vectors a loop takes at once, so that none waits for its own last step."""
+        if self._has("v"):  # Its groups of registers are unmeasured, and some crash QEMU 7.2.
+            return 1
         return 4 if self.vector_bytes >= 16 and self.vector_registers >= 16 else 1
 
     @property

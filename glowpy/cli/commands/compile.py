@@ -12,9 +12,16 @@ from glowpy.cli.numerics import add_numerics
 from glowpy.cli.output import Report, bytes_text, table
 from glowpy.cli.progress import show_activity
 from glowpy.frontend.unbound import bounded
+from glowpy.graph import Function
+from glowpy.graph.composite import weights_of
+from glowpy.ir import Program
 from glowpy.runtime import Compiled
+from glowpy.spelling import spelled
+from glowpy.support.addresses import address_of
 from glowpy.support.c_text import fill_blanks
 from glowpy.support.text import counted
+
+_NOTABLE_BYTES = 2**16
 
 
 def compile_bundle(flags: ModelFlags, folder: Path, with_starters: bool = True) -> Report:
@@ -22,7 +29,8 @@ def compile_bundle(flags: ModelFlags, folder: Path, with_starters: bool = True) 
     model = open_model(flags)
     compiler = compiler_for(flags, model)
     function, notes = bounded(model)
-    compiled = compiler.compile(function, model.bounds)
+    growth = _WeightGrowth()
+    compiled = compiler.compile(function, model.bounds, on_pass=growth.observe)
     bundle = compiled.bundle
     show_activity(f"Writing {folder}")
     written = write_bundle(bundle, folder, with_starters)
@@ -39,8 +47,30 @@ def compile_bundle(flags: ModelFlags, folder: Path, with_starters: bool = True) 
     add_target(report, bundle)
     _add_commands(report, compiled, folder, "main.c" in written.sizes and not written.kept)
     kept = [f"Your own {folder / file} was left as it is." for file in written.kept]
-    report.add_notes([*notes, *kept])
+    report.add_notes([*notes, *growth.notes(bundle), *kept])
     return report
+
+
+class _WeightGrowth:
+    """What the kernels' own forms of the weights add to those that the graph needs."""
+
+    def __init__(self) -> None:
+        self._needed = 0
+
+    def observe(self, name: str, result: Function | Program) -> None:
+        if name == "fuse" and isinstance(result, Function):
+            # A tied weight is two views of one stretch of memory.
+            stretches = {(address_of(array), array.nbytes) for array in weights_of(result)}
+            self._needed = sum(size for _, size in stretches)
+
+    def notes(self, bundle: Bundle) -> list[str]:
+        build = bundle.build
+        saved = build.signature.constant_bytes - self._needed
+        is_a_choice = build.backend == "cpu" and build.options.optimize == "speed"
+        if not is_a_choice or saved < max(self._needed // 10, _NOTABLE_BYTES):
+            return []
+        flag = spelled("optimize", "size")
+        return [f"{flag} would save about {bytes_text(saved)} of the weights, and run slower."]
 
 
 def add_interface(report: Report, bundle: Bundle) -> None:

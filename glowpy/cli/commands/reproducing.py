@@ -25,7 +25,15 @@ ErrorOf: TypeAlias = Callable[[ModelFlags, Sequence[str]], float]
 
 _MODEL, _INPUTS = "model.onnx", "inputs.npz"
 # The others chose the model's sizes, outputs and numbers, which the file has built in.
-_KEPT_FLAGS = ("backend", "threads", "target", "cpu", "optimize", "memory_limit")
+_KEPT_FLAGS = (
+    "backend",
+    "threads",
+    "target",
+    "cpu",
+    "optimize",
+    "plain_arithmetic",
+    "memory_limit",
+)
 
 
 def add_reproducer(

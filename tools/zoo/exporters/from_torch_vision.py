@@ -3,20 +3,15 @@
 import click
 import numpy as np
 import torch
+from seeding import seed_batch_norms
 from torch import nn
+from vision_import import prepare_torchvision
 
 
 @click.group()
 def main() -> None:
     """Export an image classifier with input `image` and output `logits`."""
-    try:
-        import torchvision  # noqa: F401
-    except RuntimeError:
-        # torchvision's compiled half does not load beside a torch from another build. Classifiers
-        # do not use it, but the import fails unless its operators are at least declared.
-        schema = "(Tensor boxes, Tensor scores, float iou_threshold) -> Tensor"
-        torch.library.define("torchvision::nms", schema)
-        torch.library.define("torchvision::qnms", schema)
+    prepare_torchvision()
 
 
 @main.command()
@@ -45,20 +40,8 @@ def seeded(architecture: str, batch_file: str, destination: str, images: int) ->
     options = {"aux_logits": False, "init_weights": False} if "inception" in architecture else {}
     network = torchvision.models.get_model(architecture, **options)
     batch = torch.from_numpy(np.load(batch_file))
-    _seed_batch_norms(network, batch)
+    seed_batch_norms(network, batch)
     _export(network, batch[:images], destination)
-
-
-@torch.no_grad()
-def _seed_batch_norms(network: nn.Module, batch: torch.Tensor) -> None:
-    """Take the statistics from one batch, so that activations neither vanish nor explode."""
-    for layer in network.modules():
-        if isinstance(layer, nn.BatchNorm2d):
-            layer.momentum = 1.0
-            # The initial ones and zeros would hide a compiler's mistakes in folding them.
-            layer.weight.uniform_(0.5, 1.5)
-            layer.bias.uniform_(0.0, 1.0)
-    network.train()(batch)
 
 
 def _export(

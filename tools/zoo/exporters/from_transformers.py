@@ -6,15 +6,16 @@ import click
 import torch
 import transformers
 from torch import nn
+from vision_import import prepare_torchvision
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """A network, example inputs by name, and a name for its output."""
+    """A network, example inputs by name, and names for its outputs."""
 
     network: nn.Module
     inputs: dict[str, torch.Tensor]
-    output: str
+    outputs: str
 
 
 def _vit(checkpoint: str) -> Recipe:
@@ -34,7 +35,52 @@ def _whisper_encoder(checkpoint: str) -> Recipe:
     return Recipe(network, {"input_features": torch.zeros(1, 80, 3000)}, "last_hidden_state")
 
 
-RECIPES = {"vit": _vit, "gpt2": _gpt2, "whisper-encoder": _whisper_encoder}
+class _Detections(nn.Module):
+    """From a photo's bytes to each query's corners, best score and class."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, pixels: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        mean, std = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
+        found = self.network(((pixels / 255 - mean) / std).permute(0, 3, 1, 2))
+        centres, sizes = found.pred_boxes.chunk(2, -1)
+        corners = torch.cat([centres - sizes / 2, centres + sizes / 2], -1) * pixels.shape[1]
+        return corners, *found.logits.softmax(-1)[..., :-1].max(-1)
+
+
+def _detr(checkpoint: str) -> Recipe:
+    prepare_torchvision()
+    network = _Detections(transformers.DetrForObjectDetection.from_pretrained(checkpoint))
+    pixels = torch.zeros(1, 512, 512, 3, dtype=torch.uint8)
+    return Recipe(network, {"pixels": pixels}, "boxes scores labels")
+
+
+class _Letters(nn.Module):
+    """From a waveform to the likeliest letter of each frame, and every letter's logit."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, audio: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        logits = self.network((audio - audio.mean()) / (audio.var() + 1e-7).sqrt()).logits
+        return logits.argmax(-1), logits
+
+
+def _wav2vec2(checkpoint: str) -> Recipe:
+    network = _Letters(transformers.Wav2Vec2ForCTC.from_pretrained(checkpoint))
+    return Recipe(network, {"audio": torch.zeros(1, 48000)}, "letters logits")
+
+
+RECIPES = {
+    "vit": _vit,
+    "gpt2": _gpt2,
+    "whisper-encoder": _whisper_encoder,
+    "detr": _detr,
+    "wav2vec2": _wav2vec2,
+}
 
 
 @click.command()
@@ -45,7 +91,11 @@ def main(architecture: str, checkpoint: str, destination: str) -> None:
     """Export a checkpoint at a fixed input size."""
     recipe = RECIPES[architecture](checkpoint)
     torch.onnx.export(
-        recipe.network.eval(), (), destination, kwargs=recipe.inputs, output_names=[recipe.output]
+        recipe.network.eval(),
+        (),
+        destination,
+        kwargs=recipe.inputs,
+        output_names=recipe.outputs.split(),
     )
 
 

@@ -45,12 +45,12 @@ def with_sign_of(magnitude: Vector, x: Vector) -> Vector:
     return magnitude.intrinsic("copysign", x)
 
 
-def at_most(x: Vector, limit: float) -> Vector:
+def at_most(x: Vector, limit: Lanes) -> Vector:
     """NaN stays NaN."""
     return (x > limit).select(limit, x)
 
 
-def at_least(x: Vector, limit: float) -> Vector:
+def at_least(x: Vector, limit: Lanes) -> Vector:
     """NaN stays NaN."""
     return (x < limit).select(limit, x)
 

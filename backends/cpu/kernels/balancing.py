@@ -1,0 +1,124 @@
+"""Bringing both sides of a product to one magnitude, as sums of a weight and an activation need.
+
+Every scale is a power of two, and so exact. A weight is divided by its row's scale and its
+column's. An activation is multiplied by the former, and divided by the norm of its own row.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from glowpy import ops
+from glowpy.backends.cpu.codegen.emitter import Span
+from glowpy.backends.cpu.codegen.maths.floats import at_least, at_most, bits_of, clamp
+from glowpy.backends.cpu.codegen.memory import Pointer
+from glowpy.backends.cpu.codegen.reduction import Reduction
+from glowpy.backends.cpu.codegen.vector import Vector
+from glowpy.graph import Array
+from glowpy.graph.types import FLOAT32, INT32
+
+_SAMPLE = 64
+# Beside a balanced activation, a weight below this keeps half of its bits.
+_FAINT = 2.0**-12
+_MOST_FAINT = 1 / 4
+_FEWEST_VALUES = 256
+_LEAST_SCALE, _GREATEST_SCALE = 2.0**-100, 2.0**20
+_EXPONENT = 0x7F800000
+
+
+@dataclass(frozen=True)
+class Scales:
+    """Of a matrix of weights. A row or column of zeros has the scale zero."""
+
+    rows: Array
+    """At most one, and with random signs, so that products of neighbours add up to little."""
+    columns: Array
+
+    def divide(self, weights: Array, rows: Array | slice, columns: Array | slice) -> Array:
+        """Some of the rows or some of the columns, balanced."""
+        part = weights[rows, columns] * _inverse(self.rows[rows])[:, None]
+        part *= _inverse(self.columns[columns])
+        return part
+
+
+def scales_of(weights: Array) -> Scales | None:
+    """None for weights that are sparse, exact or extreme, where each element's error matters."""
+    random = np.random.default_rng(0)
+    some_rows, some_columns = (random.permutation(n)[:_SAMPLE] for n in weights.shape)
+    sample = weights[np.ix_(some_rows, some_columns)]
+    if len(np.unique(sample)) < _FEWEST_VALUES or (sample == sample.round()).all():
+        return None
+    with np.errstate(all="ignore"):
+        rows, columns = _root_mean_squares(weights)
+        scales = Scales(rows * random.choice([-1, 1], len(rows)).astype(FLOAT32), columns)
+        if not all(((x == 0) | (x >= _LEAST_SCALE)).all() for x in (rows, columns)):
+            return None
+        if not 0 < columns.max() <= _GREATEST_SCALE:
+            return None
+        if weights[rows == 0].any() or weights[:, columns == 0].any():
+            return None
+    live_rows, live_columns = (np.flatnonzero(x) for x in (rows, columns))
+    across = scales.divide(weights, random.permutation(live_rows)[:_SAMPLE], slice(None))
+    down = scales.divide(weights, slice(None), random.permutation(live_columns)[:_SAMPLE])
+    lines = across.T[live_columns], down[live_rows]
+    return scales if all((abs(x) < _FAINT).mean(1).max() <= _MOST_FAINT for x in lines) else None
+
+
+def _root_mean_squares(weights: Array) -> tuple[Array, Array]:
+    """Of the rows and the columns, each with the other's divided out."""
+    magnitudes = abs(weights)
+    columns = np.ones(len(weights), FLOAT32) @ magnitudes
+    rows = magnitudes @ _inverse(columns)
+    rows = _power_of_two(rows / rows.max())
+    magnitudes *= _inverse(rows)[:, None]
+    squares = np.einsum("kj,kj->j", magnitudes, magnitudes) / np.count_nonzero(rows)
+    return rows, _power_of_two(np.sqrt(squares))
+
+
+def _power_of_two(x: Array) -> Array:
+    return np.exp2(np.log2(x, dtype=np.float64).round()).astype(FLOAT32)
+
+
+def _inverse(x: Array) -> Array:
+    return np.divide(1, x, out=np.zeros_like(x), where=x != 0)
+
+
+def balance_row(source: Pointer, scales: Pointer, length: int, row: Pointer, padded: int) -> None:
+    """Write `padded` balanced activations to `row`, and behind them its term and its scale.
+
+    The term is the sum of the products of the first two elements of each three.
+    """
+    e = row.emitter
+    lanes = e.target.lanes(FLOAT32)
+    whole = Span.whole(3 * lanes)
+    peak = Reduction(e, ops.maximum, INT32, 4 * lanes)
+    squares = Reduction(e, ops.add, FLOAT32, 4 * lanes)
+    for at, span in e.vectors(length, 4 * lanes, narrow=lanes):
+        x = (source + at).load(span) * (scales + at).load(span)
+        (row + at).store(x, span)
+        peak.add(bits_of(abs(x)), span)
+        squares.add(x * x, span)
+    for at, span in e.vectors(padded + 1 - length, lanes):
+        (row + (length + at)).store(Vector.constant(e, 0, FLOAT32, lanes), span)
+
+    # The squares may have overflowed or vanished, but the largest element bounds the norm.
+    largest = peak.result().view(FLOAT32)
+    norm = (squares.result() * (1 / length)).intrinsic("sqrt")
+    norm = at_most(at_least(norm, largest * length**-0.5), largest)
+    norm = clamp(norm * math.sqrt(2), 2.0**-126, 2.0**126)
+    scale = (bits_of(norm) & _EXPONENT).view(FLOAT32)
+    factor = (1 / scale).resized(lanes)
+
+    terms = [Reduction(e, ops.add, FLOAT32, lanes) for _ in range(3)]
+    for group in e.loop(0, padded, whole.lanes):
+        for first, term in zip(range(0, whole.lanes, lanes), terms, strict=True):
+            x, following = ((row + (group + first + n)).load(Span.whole(lanes)) for n in (0, 1))
+            leads = Vector.constant(e, (np.arange(lanes) + first) % 3 == 0, FLOAT32, lanes)
+            (row + (group + first)).store(x * factor, Span.whole(lanes))
+            term.add(x * factor * (following * (factor * leads)))
+    (row + padded).store(terms[0].result() + terms[1].result() + terms[2].result())
+    # A row of zeros gives zeros, and one that is not finite gives NaN.
+    (row + (padded + 1)).store(largest.equals(0).select(0, scale) + largest * 0)
