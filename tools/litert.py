@@ -99,6 +99,8 @@ class _Converter:
         return self._add(tensor)
 
     def _weights(self, name: str, order: Sequence[int] | None = None, axis: int = 0) -> int:
+        if not name:
+            return -1
         array = self.arrays[name]
         return self._constant(
             array.transpose(order or range(array.ndim)), self.scales.get(name), axis
@@ -169,7 +171,7 @@ class _Converter:
         """Of one pixel."""
         self._emit("RESHAPE", y, [self.indices[x], self._constant(np.int32(self.shapes[y]))])
 
-    def on_Gemm(self, y: str, x: str, w: str, b: str, transB: int = 0, **_: Any) -> None:
+    def on_Gemm(self, y: str, x: str, w: str, b: str = "", transB: int = 0, **_: Any) -> None:
         operands = [self.indices[x], self._weights(w, None if transB else (1, 0)), self._weights(b)]
         self._emit("FULLY_CONNECTED", y, operands, "FullyConnected")
 

@@ -106,7 +106,7 @@ class Paired(Dot):
     depth: int = 3
     registers = 2
     temporaries = 1
-    latency = 9
+    latency = 10  # Two multiply-adds in turn. With AVX2, broadcasts also crowd the pipes.
 
     def step(
         self,

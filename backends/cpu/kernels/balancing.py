@@ -37,45 +37,39 @@ class Scales:
     """At most one, and with random signs, so that products of neighbours add up to little."""
     columns: Array
 
-    def divide(self, weights: Array, rows: Array | slice, columns: Array | slice) -> Array:
-        """Some of the rows or some of the columns, balanced."""
-        part = weights[rows, columns] * _inverse(self.rows[rows])[:, None]
-        part *= _inverse(self.columns[columns])
-        return part
+    def divide(self, weights: Array, rows: slice, out: Array) -> None:
+        np.multiply(weights[rows], _inverse(self.rows[rows])[:, None], out=out)
+        out *= _inverse(self.columns)
 
 
+@np.errstate(all="ignore")
 def scales_of(weights: Array) -> Scales | None:
-    """None for weights that are sparse, exact or extreme, where each element's error matters."""
+    """From a sample of each row and column. None where the error of each element matters.
+
+    That is so for weights that are sparse, exact or extreme.
+    """
     random = np.random.default_rng(0)
-    some_rows, some_columns = (random.permutation(n)[:_SAMPLE] for n in weights.shape)
-    sample = weights[np.ix_(some_rows, some_columns)]
+    some_rows, some_columns = (np.sort(random.permutation(n)[:_SAMPLE]) for n in weights.shape)
+    across, down = abs(weights[some_rows]), abs(weights[:, some_columns])
+    sample = down[some_rows]
     if len(np.unique(sample)) < _FEWEST_VALUES or (sample == sample.round()).all():
         return None
-    with np.errstate(all="ignore"):
-        rows, columns = _root_mean_squares(weights)
-        scales = Scales(rows * random.choice([-1, 1], len(rows)).astype(FLOAT32), columns)
-        if not all(((x == 0) | (x >= _LEAST_SCALE)).all() for x in (rows, columns)):
-            return None
-        if not 0 < columns.max() <= _GREATEST_SCALE:
-            return None
-        if weights[rows == 0].any() or weights[:, columns == 0].any():
-            return None
-    live_rows, live_columns = (np.flatnonzero(x) for x in (rows, columns))
-    across = scales.divide(weights, random.permutation(live_rows)[:_SAMPLE], slice(None))
-    down = scales.divide(weights, slice(None), random.permutation(live_columns)[:_SAMPLE])
-    lines = across.T[live_columns], down[live_rows]
-    return scales if all((abs(x) < _FAINT).mean(1).max() <= _MOST_FAINT for x in lines) else None
 
-
-def _root_mean_squares(weights: Array) -> tuple[Array, Array]:
-    """Of the rows and the columns, each with the other's divided out."""
-    magnitudes = abs(weights)
-    columns = np.ones(len(weights), FLOAT32) @ magnitudes
-    rows = magnitudes @ _inverse(columns)
+    rows = (down * _inverse(sample.mean(0))).mean(1)
     rows = _power_of_two(rows / rows.max())
-    magnitudes *= _inverse(rows)[:, None]
-    squares = np.einsum("kj,kj->j", magnitudes, magnitudes) / np.count_nonzero(rows)
-    return rows, _power_of_two(np.sqrt(squares))
+    across = (across * _inverse(rows[some_rows])[:, None])[rows[some_rows] > 0]
+    columns = _power_of_two(np.sqrt((across * across).sum(0) / len(across)))
+    if not all(((x == 0) | (x >= _LEAST_SCALE)).all() for x in (rows, columns)):
+        return None
+    if not 0 < columns.max() <= _GREATEST_SCALE:
+        return None
+    if weights[rows == 0].any() or weights[:, columns == 0].any():
+        return None
+    down = (down * _inverse(columns[some_columns]))[:, columns[some_columns] > 0]
+    faint = (across < _FAINT * columns).mean(0), (down < _FAINT * rows[:, None]).mean(1)
+    if max(share.max() for share in faint) > _MOST_FAINT:
+        return None
+    return Scales(rows * random.choice([-1, 1], len(rows)).astype(FLOAT32), columns)
 
 
 def _power_of_two(x: Array) -> Array:

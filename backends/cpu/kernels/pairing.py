@@ -34,12 +34,16 @@ from glowpy.support import mapped
 
 _STEP = Paired().depth
 _LINE = CACHE_LINE // FLOAT32.itemsize
-_LONGEST_SUM = 128
+_LONGEST_SUM = 64
+# With fewer, the time goes in reading the weights.
+_FEWEST_ROWS = 16
 _FEWEST_BLOCK_ROWS = 64
 # The rounding is a little worse, so the estimate must be clearly better.
 _WORTHWHILE = 0.96
 _CYCLES_PER_BALANCED_VECTOR = 4
 _CYCLES_PER_BALANCED_ROW = 80
+_STEPS_AT_ONCE = 16
+_LARGEST_WEIGHT = 2.0**10
 
 
 @dataclass(frozen=True)
@@ -93,6 +97,8 @@ def plan_paired(plain: Gemm, right: Value, target: Target) -> tuple[Gemm, Value]
         return None
     weights = array.reshape(array.shape[-2:])
     rows, (depth, width) = dims.upper_bound(plain.rows), array.shape[-2:]
+    if rows < _FEWEST_ROWS:
+        return None
     tile = choose_tile(target, FLOAT32, plain.rows, depth, width, dot=Paired())
     vectors = depth / target.lanes(FLOAT32)
     balancing = rows * (vectors * _CYCLES_PER_BALANCED_VECTOR + _CYCLES_PER_BALANCED_ROW)
@@ -109,23 +115,35 @@ def plan_paired(plain: Gemm, right: Value, target: Target) -> tuple[Gemm, Value]
     parts = -(-depth // (_LONGEST_SUM * _STEP))
     packing = Packing(tile.columns, _STEP)
     kernel = PairedGemm(plain.group, (), tile, packing, block, parts, prefetches=block > 1)
-    return kernel, Constant(_packed(kernel, weights, scales), right.name)
+    packed = _packed(kernel, weights, scales)
+    return None if packed is None else (kernel, Constant(packed, right.name))
 
 
-def _packed(kernel: PairedGemm, weights: Array, scales: Scales) -> Array:
-    (depth, width), columns, lines = weights.shape, kernel.tile.columns, kernel.steps * _STEP
-    start, count = kernel.padded_depth, -(-width // columns)
-    packed = mapped.empty((start + count * (lines + 2) * columns,), FLOAT32)
+@np.errstate(all="ignore")
+def _packed(kernel: PairedGemm, weights: Array, scales: Scales) -> Array | None:
+    """None if a weight is far larger than its scales led one to expect, or is NaN."""
+    tile, steps, start = kernel.tile, kernel.steps, kernel.padded_depth
+    depth, width = len(scales.rows), len(scales.columns)
+    count = -(-width // tile.columns)
+    packed = mapped.empty((start + count * (steps * _STEP + 2) * tile.columns,), FLOAT32)
     packed[:depth], packed[depth:start] = scales.rows, 0
-    panels = packed[start:].reshape(count, lines + 2, columns)
-    for first, panel in zip(range(0, width, columns), panels, strict=True):
-        own, balanced = slice(first, first + columns), np.zeros_like(panel)
-        present = min(columns, width - first)
-        balanced[:depth, :present] = scales.divide(weights, slice(None), own)
-        balanced[-1, :present] = scales.columns[own]
-        steps = balanced[:lines].reshape(kernel.steps, _STEP, -1, kernel.tile.lanes)
-        panel[:lines] = steps.swapaxes(1, 2).reshape(lines, columns)
-        panel[-2:] = (steps[:, 0] * steps[:, 1]).sum(0, np.float64).ravel(), balanced[-1]
+    panels = packed[start:].reshape(count, -1, tile.columns)
+    # NumPy moves whole vectors far faster than short rows of floats.
+    vector = np.dtype(f"V{tile.lanes * FLOAT32.itemsize}")
+    vectors = panels[:, :-2].view(vector).reshape(count, steps, tile.vectors, _STEP)
+
+    ends = np.zeros((2, count * tile.columns))
+    ends[1, :width] = scales.columns
+    for first in range(0, steps, _STEPS_AT_ONCE):
+        block = np.zeros((min(_STEPS_AT_ONCE, steps - first) * _STEP, ends.shape[1]), FLOAT32)
+        rows = slice(first * _STEP, first * _STEP + len(block))
+        scales.divide(weights, rows, out=block[: depth - rows.start, :width])
+        if not -_LARGEST_WEIGHT < block.min() <= block.max() < _LARGEST_WEIGHT:
+            return None
+        ends[0] += np.einsum("kj,kj->j", block[0::_STEP], block[1::_STEP])
+        lines = block.view(vector).reshape(-1, _STEP, count, tile.vectors)
+        vectors[:, first : first + _STEPS_AT_ONCE] = lines.transpose(2, 0, 3, 1)
+    panels[:, -2:] = ends.reshape(2, count, -1).swapaxes(0, 1)
     return packed
 
 
