@@ -62,6 +62,7 @@ class _Converter:
         """Of the weights that are integers."""
         self.readers = [name for node in graph.node for name in node.input]
         self.indices: dict[str, int] = {}
+        self.reshaped: dict[str, str] = {}
         self.makers: dict[int, Any] = {}
         self.subgraph = schema.SubGraphT(tensors=[], operators=[])
         self.model = schema.ModelT(3, [], [self.subgraph], buffers=[schema.BufferT()])
@@ -170,6 +171,7 @@ class _Converter:
     def on_Reshape(self, y: str, x: str, _shape: str, **_: Any) -> None:
         """Of one pixel."""
         self._emit("RESHAPE", y, [self.indices[x], self._constant(np.int32(self.shapes[y]))])
+        self.reshaped[y] = x
 
     def on_Gemm(self, y: str, x: str, w: str, b: str = "", transB: int = 0, **_: Any) -> None:
         operands = [self.indices[x], self._weights(w, None if transB else (1, 0)), self._weights(b)]
@@ -193,8 +195,9 @@ class _Converter:
 
     def on_QuantizeLinear(self, y: str, x: str, scale: str, zero: str, **_: Any) -> None:
         offset = self.arrays[zero].astype(int) - 128 * (self.arrays[zero].dtype == np.uint8)
-        self._tensor(x).type = _TYPES["int8"]
-        self._tensor(x).quantization = _quantization(self.arrays[scale], offset)
+        for tensor in map(self._tensor, {x, self.reshaped.get(x, x)}):
+            tensor.type = _TYPES["int8"]
+            tensor.quantization = _quantization(self.arrays[scale], offset)
         self.indices[y] = self.indices[x]
 
     def on_DequantizeLinear(self, y: str, x: str, scale: str, _zero: str = "", **_: Any) -> None:

@@ -9,6 +9,7 @@ from glowpy.backends.cpu.kernels.products import Gemm
 from glowpy.backends.cpu.kernels.winograd import Winograd
 from glowpy.graph import Symbol
 from glowpy.ir import Call, Region
+from glowpy.ops.linalg import MatMul
 from glowpy.ops.windows import Convolution, Window
 from tests.compiling import CPUS, Runner, assert_close, function_of, plan, random_arrays
 
@@ -167,3 +168,13 @@ def test_optimising_for_size_stores_each_weight_once_and_barely_padded(cpu):
     run, arrays = Runner(function, cpu=cpu, optimize="size"), random_arrays(function)
     assert_close(run(arrays), function.evaluate(arrays))
     assert len(run.weights) < 1.01 * (table.array.nbytes + other.array.nbytes)
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("extreme", [-65, -64, 64, 65])
+def test_small_weights_never_saturate(cpu, extreme):
+    w = np.random.default_rng(0).integers(-64, 65, (70, 40)).astype(np.int8)
+    w[:, ::3] = extreme
+    function = function_of(lambda x: MatMul()(x, ops.as_value(w)), (9, 70), dtype=np.uint8)
+    x = np.full((9, 70), 255, np.uint8)
+    np.testing.assert_array_equal(Runner(function, cpu=cpu)([x])[0], x.astype(np.int32) @ w)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from glowpy import ops
+from glowpy.backends.cpu.kernels import pairing
 from glowpy.backends.cpu.kernels.pairing import PairedGemm
 from glowpy.backends.cpu.kernels.winograd import Winograd
 from glowpy.graph import Symbol
@@ -16,7 +17,7 @@ from tests.cpu.test_fast_paths import checked, kernels_of, weight
 ZENS = [
     zen for cpu, zen in [("x86-64-v3", "znver3"), ("x86-64-v4", "znver3+avx512f")] if cpu in CPUS
 ]
-ROWS, DEPTH, WIDTH = 120, 400, 384
+ROWS, DEPTH, WIDTH = 128, 400, 768
 X, W = (
     np.random.default_rng(0).standard_normal(shape).astype(np.float32)
     for shape in [(ROWS, DEPTH), (DEPTH + 1, WIDTH)]
@@ -51,10 +52,11 @@ def assert_within_bound(x, w, cpu):
 
 @on_zen
 @pytest.mark.parametrize("seed", range(8))
-def test_odd_sizes_with_an_epilogue_on_any_number_of_threads(cpu, seed):
+def test_odd_sizes_with_an_epilogue_on_any_number_of_threads(cpu, seed, monkeypatch):
     rng = np.random.default_rng(seed)
     depth, width = int(rng.integers(200, 1400)), int(rng.integers(500, 700))
     rows = Symbol("rows", 1, int(rng.integers(90, 200)))
+    monkeypatch.setattr(pairing, "_WORTHWHILE", 2)
 
     def build(x, skip):
         w = weight(depth, width)
@@ -68,7 +70,9 @@ def test_odd_sizes_with_an_epilogue_on_any_number_of_threads(cpu, seed):
 
 
 @on_zen
-def test_it_follows_a_norm_in_a_chain(cpu):
+def test_it_follows_a_norm_in_a_chain(cpu, monkeypatch):
+    monkeypatch.setattr(pairing, "_WORTHWHILE", 2)
+
     def build(x):
         centred = x - x.mean(1, keepdims=True)
         return centred / ops.sqrt((centred * centred).mean(1, keepdims=True)) @ weight(192, 320)
@@ -130,7 +134,7 @@ def _changed(place, value):
     return w
 
 
-_BLOCKS = np.arange(DEPTH)[:, None] // 100 == np.arange(WIDTH) // 96
+_BLOCKS = np.arange(DEPTH)[:, None] // 100 == np.arange(WIDTH) // 192
 STRUCTURED = {
     "selection": np.eye(DEPTH, WIDTH),
     "integers": (W * 1e4).round(),

@@ -20,7 +20,7 @@ from glowpy.backends.cpu.codegen.index import Index, least
 from glowpy.backends.cpu.codegen.memory import Pointer
 from glowpy.backends.cpu.codegen.vector import Accumulator, Vector, scalar_type
 from glowpy.backends.cpu.targets.target import Target
-from glowpy.graph import DType
+from glowpy.graph import Array, DType
 from glowpy.graph.types import BFLOAT16, FLOAT32, INT8, INT32, UINT8
 from glowpy.ops.linalg import has_wide_sums
 
@@ -167,6 +167,19 @@ class _Vnni(_Words):
 
 
 @dataclass(frozen=True)
+class _SevenBits(_Words):
+    """For weights so small that `pmaddubsw` cannot saturate."""
+
+    temporaries = 1
+
+    def add(self, total: Vector, left: Factor, right: Factor) -> Vector:
+        a, b = _recut(left[0], UINT8), _recut(right[0], INT8)
+        pairs = _call(_MULTIPLY_ADD_BYTES[total.lanes], _recut(total, _INT16), a, b)
+        name = _MULTIPLY_ADD_PAIRS["x86_64", total.lanes]
+        return total + _call(name, total, pairs, pairs.like(1))
+
+
+@dataclass(frozen=True)
 class _NeonDot(_Words):
     def add(self, total: Vector, left: Factor, right: Factor) -> Vector:
         name = "aarch64.neon.sdot.v4i32.v16i8"
@@ -199,6 +212,11 @@ class _Halves(_Words):
 
 
 _ADD_PAIRS = {"aarch64": "aarch64.neon.saddlp.v4i32.v8i16", "arm": "arm.neon.vpaddls.v4i32.v8i16"}
+_MULTIPLY_ADD_BYTES = {
+    4: "x86.ssse3.pmadd.ub.sw.128",
+    8: "x86.avx2.pmadd.ub.sw",
+    16: "x86.avx512.pmaddubs.w.512",
+}
 _MULTIPLY_ADD_PAIRS = {
     ("x86_64", 4): "x86.sse2.pmadd.wd",
     ("x86_64", 8): "x86.avx2.pmadd.wd",
@@ -260,12 +278,16 @@ def activation_type(target: Target) -> DType:
     return INT8 if "dotprod" in target.features else UINT8
 
 
-def choose_dot(target: Target, left: DType, right: DType) -> Dot:
+def choose_dot(target: Target, left: DType, right: DType, weights: Array | None = None) -> Dot:
+    """`weights` are the right operand's elements, if they are known."""
     features = set(target.features)
     if not has_wide_sums(left, right):
         return _Bfloat16Pairs() if left == BFLOAT16 and "avx512bf16" in features else Dot()
     if left == UINT8 and ("avx512vnni" if target.vector_bytes == 64 else "avxvnni") in features:
         return _Vnni()
+    can_pair_bytes = left == UINT8 and "ssse3" in features
+    if can_pair_bytes and weights is not None and ((weights >= -64) & (weights <= 64)).all():
+        return _SevenBits()
     if left == INT8 and "dotprod" in features:
         return _NeonDot()
     if "dsp" in features and target.lanes(INT32) == 1:

@@ -46,7 +46,7 @@ from glowpy.ops.arrays.shaping import broadcast_to
 from glowpy.ops.views import Layout
 from glowpy.ops.windows import Convolution, Window, product_depth
 from glowpy.passes import Fused
-from glowpy.passes.constants import compact
+from glowpy.passes.constants import compact, compact_array
 
 # With this many rows in a block, even weights from main memory arrive faster than they are used.
 _ENOUGH_ROWS = 256
@@ -176,10 +176,8 @@ def plan_gemm(
         padded = runs * -(dims.upper_bound(depth) // -(runs * step)) * step
         return tile.cycles(dims.upper_bound(rows), padded, dims.upper_bound(width))
 
-    dots, lanes = (
-        [choose_dot(target, anchor.operands[0].dtype, right.dtype)],
-        target.lanes(result.dtype),
-    )
+    dots = [choose_dot(target, anchor.operands[0].dtype, right.dtype, compact_array(right))]
+    lanes = target.lanes(result.dtype)
     if dots == [Dot()] and result.dtype in FLOATS and 2 * dims.upper_bound(width) <= lanes:
         dots += [AlongDepth(min(lanes, 8))] * (
             may_grow and not is_shared and isinstance(width, int)

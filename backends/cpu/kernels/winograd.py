@@ -57,6 +57,8 @@ _LINE = CACHE_LINE // FLOAT32.itemsize
 _WORTHWHILE = 0.85
 # To make one transformed weight at run time, which is mostly the wait for memory.
 _CYCLES_PER_WEIGHT = 2
+# What a byte more of weights must save in each run. It is stored, loaded, and crowds the caches.
+_CYCLES_PER_COLD_BYTE = 1 / 16
 
 
 @dataclass(frozen=True)
@@ -181,7 +183,10 @@ def plan_winograd(
 
     def cycles(kernel: Winograd) -> float:
         transformed = 0 if isinstance(weights, Constant) else kernel.points * depth * width
-        return kernel.cycles(target) + transformed * _CYCLES_PER_WEIGHT
+        added = (kernel.points - math.prod(window)) * depth * width * FLOAT32.itemsize
+        return (
+            kernel.cycles(target) + transformed * _CYCLES_PER_WEIGHT + added * _CYCLES_PER_COLD_BYTE
+        )
 
     best = min(candidates, key=cycles, default=None)
 
