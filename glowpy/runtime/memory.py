@@ -47,15 +47,12 @@ class Memory:
         return self._mutable[:mutable], self._arena[:arena]
 
 
-def aligned_like(array: Array) -> Array:
-    """Empty, and on a cache line of its own, as a region's tensors are."""
-    room = np.empty(array.nbytes + ALIGNMENT, UINT8)
-    return np.ndarray(array.shape, array.dtype, room, -address_of(room) % ALIGNMENT)
-
-
 def aligned_copy(array: Array) -> Array:
-    """In native byte order."""
-    copy = aligned_like(array).view(array.dtype.newbyteorder("="))
+    """In native byte order, and on a cache line of its own, as a region's tensors are."""
+    room = np.empty(array.nbytes + ALIGNMENT, UINT8)
+    copy: Array = np.ndarray(
+        array.shape, array.dtype.newbyteorder("="), room, -address_of(room) % ALIGNMENT
+    )
     copy[...] = array
     return copy
 

@@ -13,7 +13,7 @@ from glowpy.errors import RunError, Status
 from glowpy.graph import Array, Sizes, Symbol, TensorType, dims
 from glowpy.graph.arrays import sizes_of
 from glowpy.graph.types import INT64
-from glowpy.runtime.memory import Memory, aligned_copy, aligned_like
+from glowpy.runtime.memory import Memory, aligned_copy
 from glowpy.spelling import Blank, spelled
 
 _REMEMBERED_SHAPES = 1024
@@ -174,7 +174,7 @@ class HostWorkspace(Workspace):
         outputs: list[Array | None] = [None] * len(self._signature.outputs)
         for at, view in enumerate((views.outputs or {}).values()):
             if view.nbytes >= least:
-                outputs[at] = aligned_like(view)
+                outputs[at] = np.empty(view.shape, view.dtype)
         self._engine.run_in_place(weights, self.mutable, self._arena, threads, inputs, outputs)
         results = {}
         for (name, view), y in zip(self.output_views(views).items(), outputs):  # noqa: B905

@@ -26,6 +26,8 @@ _FAINT = 2.0**-12
 _MOST_FAINT = 1 / 4
 _FEWEST_VALUES = 256
 _LEAST_SCALE, _GREATEST_SCALE = 2.0**-100, 2.0**20
+# If two outliers are paired, the error grows with their size; if one is alone, it shrinks.
+_LARGEST_ACTIVATION = 8
 _EXPONENT = 0x7F800000
 
 
@@ -98,10 +100,10 @@ def balance_row(source: Pointer, scales: Pointer, length: int, row: Pointer, pad
     for at, span in e.vectors(padded + 1 - length, lanes):
         (row + (length + at)).store(Vector.constant(e, 0, FLOAT32, lanes), span)
 
-    # The squares may have overflowed or vanished, but the largest element bounds the norm.
+    # The largest element bounds the norm, also where the squares have overflowed or vanished.
     largest = peak.result().view(FLOAT32)
     norm = (squares.result() * (1 / length)).intrinsic("sqrt")
-    norm = at_most(at_least(norm, largest * length**-0.5), largest)
+    norm = at_most(at_least(norm, largest / _LARGEST_ACTIVATION), largest)
     norm = clamp(norm * math.sqrt(2), 2.0**-126, 2.0**126)
     scale = (bits_of(norm) & _EXPONENT).view(FLOAT32)
     factor = (1 / scale).resized(lanes)
