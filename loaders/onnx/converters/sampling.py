@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from glowpy import ops
-from glowpy.graph import Dim, Value, require
+from glowpy.graph import Dim, Value, dims, require
 from glowpy.graph.types import FLOAT32, FLOATS, INT64
 from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
@@ -34,7 +34,9 @@ def grid_sample(node: Call, x: Value, grid: Value) -> Value:
         "border": "edge",
         "reflection": "reflect" if is_aligned else "symmetric",
     }
-    at = []
+    # As one long row, the points fill vectors whatever the grid's shape.
+    frame, at = grid.shape[1:-1], []
+    grid = grid.reshape(grid.shape[0], dims.product(frame), len(extents))
     for axis, extent in enumerate(extents):
         shifted = grid[..., -1 - axis] + 1
         at.append(shifted / 2 * (extent - 1) if is_aligned else (shifted * extent - 1) / 2)
@@ -42,7 +44,7 @@ def grid_sample(node: Call, x: Value, grid: Value) -> Value:
     at = [coordinate.astype(image.dtype) for coordinate in at] if filter else at
     outside = outsides[node.choice("padding_mode", *outsides)]
     points = sample(image, None, at, filter, outside)
-    return ops.moveaxis(points, -1, 1).astype(x.dtype)
+    return ops.moveaxis(points, -1, 1).reshape(*x.shape[:2], *frame).astype(x.dtype)
 
 
 @converter("DeformConv")
