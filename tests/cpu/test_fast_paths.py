@@ -9,6 +9,7 @@ from glowpy.backends.cpu.kernels.products import Gemm
 from glowpy.backends.cpu.kernels.winograd import Winograd
 from glowpy.graph import Symbol
 from glowpy.ir import Call, Region
+from glowpy.ops.arrays.shaping import broadcast_to
 from glowpy.ops.linalg import MatMul
 from glowpy.ops.windows import Convolution, Window
 from tests.compiling import CPUS, Runner, assert_close, function_of, plan, random_arrays
@@ -178,3 +179,19 @@ def test_small_weights_never_saturate(cpu, extreme):
     function = function_of(lambda x: MatMul()(x, ops.as_value(w)), (9, 70), dtype=np.uint8)
     x = np.full((9, 70), 255, np.uint8)
     np.testing.assert_array_equal(Runner(function, cpu=cpu)([x])[0], x.astype(np.int32) @ w)
+
+
+@pytest.mark.parametrize("rows", [1, 3, 130])
+@pytest.mark.parametrize("is_tiled", [False, True])
+def test_heads_that_share_a_key_do_not_copy_it(rows, is_tiled):
+    def repeated(x):
+        spread = x[:, None] if is_tiled else x[:, :, None]
+        return broadcast_to(spread, (2, 4, 4, 300, 24)).reshape(2, 16, 300, 24)
+
+    def build(q, k, v):
+        scores = q @ (repeated(k).transpose(0, 1, 3, 2) * 0.2)
+        powers = ops.exp(scores - scores.max(3, keepdims=True))
+        return powers / powers.sum(3, keepdims=True) @ repeated(v)
+
+    program = checked(function_of(build, (2, 16, rows, 24), *[(2, 4, 300, 24)] * 2), CPUS[-1])
+    assert (program.region_sizes[Region.ARENA] < 2 * 16 * 300 * 24 * 4) != is_tiled

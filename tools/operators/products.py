@@ -82,6 +82,8 @@ CASES = cases(
     op.Attention(*_heads(197, 197, 12)),
     op.Attention(*_heads(1024, 1024), is_causal=1),
     op.Attention(*_heads(1, 1500)),
+    op.Attention(fed(1, 32, 4, 64), fed(1, 4, 2000, 64), fed(1, 4, 2000, 64)),
+    op.Attention(fed(1, 9, 512, 64), fed(1, 3, 512, 64), fed(1, 3, 512, 64), is_causal=1),
     op.Attention(*_heads(1, Bounded(300, 1024))),
     op.RotaryEmbedding(fed(1, 12, 128, 64), *_angles, fed(1, 128).below(512)),
     op.RotaryEmbedding(fed(1, 12, 128, 64), *_angles, fed(1, 128).below(512), interleaved=1),

@@ -10,6 +10,7 @@ from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Constant, Function, Value, dims
 from glowpy.graph.types import FLOAT32
 from glowpy.ops.arrays.selection import TakeAlong
+from glowpy.ops.arrays.shaping import broadcast_to
 from glowpy.ops.axes import replaced
 from glowpy.ops.dynamic.intervals import interval
 from glowpy.ops.elementwise import Map
@@ -17,9 +18,9 @@ from glowpy.ops.indexing import ArgSort, Gather
 from glowpy.ops.layers.quantization import Dequantize
 from glowpy.ops.linalg import MatMul, has_wide_sums
 from glowpy.ops.reductions import Reduce
-from glowpy.ops.views import Slice, layout_of
+from glowpy.ops.views import Reshape, Slice, Transpose, layout_of
 from glowpy.passes import Rule, layout, rule
-from glowpy.passes.constants import compact, compact_array
+from glowpy.passes.constants import compact, compact_array, uniform_value
 from glowpy.passes.rewrite import Shared
 
 _FEW_ROWS = 16
@@ -77,6 +78,36 @@ def read_large_operand_in_place(op: MatMul, a: Value, b: Value) -> Value | None:
     return _flipped(_flipped(b) @ _flipped(a)) if layout_of(b).strides[-2] == 1 else None
 
 
+@rule(MatMul)
+def share_repeated_matrices(op: MatMul, a: Value, b: Value) -> Value | None:
+    """Where several heads have one key or value, their queries meet it without its being copied."""
+    once = _unrepeated(b)
+    if once is None:
+        return None
+    groups, _, depth, columns = once.shape[-4:]
+    heads, rows = a.shape[-3:-1]
+    if dims.upper_bound(rows) <= _FEW_ROWS:
+        queries = a.reshape(*a.shape[:-3], groups, 1, heads // groups * rows, depth)
+    else:  # A chain needs the rows as the softmax has them.
+        queries = a.reshape(*a.shape[:-3], groups, heads // groups, rows, depth)
+    shared = broadcast_to(once, (*queries.shape[:-2], depth, columns))
+    return op(queries, shared).reshape(*a.shape[:-1], columns)
+
+
+def _unrepeated(b: Value) -> Value | None:
+    """As [..., groups, 1, depth, columns], if `b` has each of those matrices several times."""
+    if isinstance(b.op, Reshape):
+        (repeated,), source = b.operands, compact(b.operands[0])
+        is_merge = repeated.shape[:-4] == b.shape[:-3] and repeated.rank == b.rank + 1 > 3
+        is_repeat = is_merge and source.shape == replaced(repeated.shape, b.rank - 2, 1)
+        fits = is_repeat and source is not repeated and source.shape[-2:] == b.shape[-2:]
+        return source if fits and isinstance(source.shape[-4], int) and 0 not in b.shape else None
+    is_flip = b.op == Transpose((*range(b.rank - 2), b.rank - 1, b.rank - 2))
+    factor = uniform_value(b.operands[1]) if b.op == ops.multiply else None
+    once = _unrepeated(b.operands[0]) if is_flip or factor is not None else None
+    return None if once is None else _flipped(once) if is_flip else once * factor
+
+
 def _flipped(x: Value) -> Value:
     *batch, rows, columns = x.shape
     return x.reshape(*batch, columns, rows) if 1 in (rows, columns) else ops.moveaxis(x, -1, -2)
@@ -87,7 +118,11 @@ def rules_for(function: Function, target: Target, options: BuildOptions) -> list
     if options.optimize == "size":
         rules.append(read_tied_weights_in_place(function))
     else:
-        rules += [read_large_operand_in_place, layout.sink_through_elementwise]
+        rules += [
+            share_repeated_matrices,
+            read_large_operand_in_place,
+            layout.sink_through_elementwise,
+        ]
         if options.memory_limit is None and target.interleaving > 1:
             rules += windows.RULES_FOR_SPEED
     return [*rules, windows.pad_shallow_input]

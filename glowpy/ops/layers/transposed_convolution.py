@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from glowpy.graph import Composite, Dim, Shape, Value, dims, require
 from glowpy.ops.arrays.shaping import expect, moveaxis, narrow
@@ -10,6 +11,9 @@ from glowpy.ops.axes import replaced
 from glowpy.ops.elementwise import full
 from glowpy.ops.joining import pad, stack
 from glowpy.ops.windows import Convolution, Window
+
+# The outputs of one phase would not fill the vectors of a product.
+_FEW_OUTPUTS = 16
 
 
 @dataclass(frozen=True)
@@ -42,21 +46,28 @@ class ConvTranspose(Composite):
         filters = filters.reshape(groups, channels // groups, width, *window.size)
         filters = filters.transpose(*range(3, filters.rank), 1, 0, 2)
         filters = filters.reshape(*window.size, channels // groups, groups * width)
-        is_tiling = window.size == window.spans == window.strides and groups == 1
+        is_regular = window.size == window.spans and groups == 1
+        is_whole = not any(k % s for k, s in zip(window.size, window.strides, strict=True))
+        pays = window.size == window.strides or dims.upper_bound(width) < _FEW_OUTPUTS
+        is_tiling = is_regular and is_whole and pays
         result = self._as_tiles(x, filters) if is_tiling else self._as_phases(x, filters, ())
         if bias is not None:
             result = result + expect(bias, result.shape[-1:])
         return moveaxis(result, -1, 1)
 
     def _as_tiles(self, x: Value, filters: Value) -> Value:
-        """Windows neither overlap nor leave gaps, so one product gives them all."""
-        rank, size, outputs = self.window.rank, self.window.size, filters.shape[-1]
-        matrix = moveaxis(filters, -2, 0).reshape(
-            *[1] * rank, x.shape[-1], math.prod(size) * outputs
+        """Each window is whole tiles of the strides' size, so one convolution gives all phases."""
+        rank, size, outputs = self.window.rank, self.window.strides, filters.shape[-1]
+        taps = [k // stride for k, stride in zip(self.window.size, size, strict=True)]
+        split = filters.reshape(*chain(*zip(taps, size, strict=True)), *filters.shape[-2:])
+        split = split.transpose(*range(0, 2 * rank + 1, 2), *range(1, 2 * rank + 2, 2))
+        matrix = split[(slice(None, None, -1),) * rank].reshape(
+            *taps, x.shape[-1], math.prod(size) * outputs
         )
-        tiles = Convolution(Window.of([1] * rank))(x, matrix).reshape(*x.shape[:-1], *size, outputs)
+        flat = Convolution(Window.of(taps, pads=[(n - 1, n - 1) for n in taps]))(x, matrix)
+        tiles = flat.reshape(*flat.shape[:-1], *size, outputs)
         paired = [axis + offset for axis in range(1, rank + 1) for offset in (0, rank)]
-        extents = [n * k for n, k in zip(x.shape[1:-1], size, strict=True)]
+        extents = [n * k for n, k in zip(flat.shape[1:-1], size, strict=True)]
         whole = tiles.transpose(0, *paired, -1).reshape(x.shape[0], *extents, outputs)
         return pad(whole, [(0, 0), *((-a, -b) for a, b in self.window.pads), (0, 0)])
 
