@@ -36,7 +36,7 @@ def main(report: TextIO) -> None:
             shapes.append(f'<rect x="{_LEFT}" y="{y}" {size} fill="{colour}"/>')
             shapes.append(_text(_LEFT + speed * _PIXELS_PER_UNIT + 4, y + _BAR - 2, f"{speed:.2f}"))
     shapes.append(f'<path d="M{level} {_TOP - 6}V{bottom}" stroke="black" stroke-dasharray="4"/>')
-    caption = "the faster of ONNX Runtime and OpenVINO"
+    caption = "the fastest peer"
     shapes.append(_text(level, bottom + 14, caption, 'text-anchor="middle"'))
     click.echo(
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{bottom + 24}" '

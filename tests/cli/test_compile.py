@@ -9,9 +9,10 @@ import sys
 import zipfile
 from pathlib import Path
 
+import onnx
 import pytest
 
-from tests.sample_models import FASHION, contents_of, saved
+from tests.sample_models import FASHION, contents_of, normal, parse, saved
 
 SEQUENCE = "m (float[batch, seq] x) => (float[] y) { h = Neg(x) y = Relu(h) }"
 
@@ -25,6 +26,16 @@ def checkpoint():
     with zipfile.ZipFile(contents, "w") as archive:
         archive.writestr("archive/data.pkl", b"\x80\x02}.")
     return contents.getvalue()
+
+
+def test_the_summary_says_what_size_would_save(cli):
+    graph = "m (float[1, 64, 40, 40] x) => (float[] y) { y = Conv(x, w) }"
+    onnx.save(parse(graph, w=normal(128, 64, 3, 3)), "wide.onnx")
+    fast, small = (cli.json(f"compile wide.onnx -o out --optimize {x}") for x in ("speed", "size"))
+    saved = fast["region_bytes"]["constant"] - small["region_bytes"]["constant"]
+    assert small["notes"] == []
+    stated = re.fullmatch(r"--optimize size would save about ([\d.]+) KB .*", fast["notes"][0])
+    assert float(stated[1]) * 1000 == pytest.approx(saved, rel=0.01)
 
 
 def test_the_summary(cli):

@@ -84,3 +84,16 @@ def test_chances_that_are_not_zero_for_hidden_keys(after):
     function = attention(SPELLINGS["added"], after=after)
     arrays = inputs(function, "causal")
     assert_close(Runner(function)(arrays), function.evaluate(arrays))
+
+
+def test_a_mask_that_the_chain_itself_computes():
+    def build(q, k, v, mask):
+        bias = ops.where(mask > mask.mean(2, keepdims=True), 0.0, LEAST)
+        scores = q @ k.transpose(0, 2, 1) + bias * mask.max(2, keepdims=True)
+        powers = ops.exp(scores - scores.max(2, keepdims=True))
+        return powers / powers.sum(2, keepdims=True) @ v
+
+    function = function_of(build, (8, QUERIES, 16), (8, KEYS, 16), (8, KEYS, 8), (8, QUERIES, KEYS))
+    arrays = random_arrays(function)
+    arrays[3] = np.tile(PATTERNS["window"], (8, 1, 1)).astype(np.float32)
+    assert_close(Runner(function)(arrays), function.evaluate(arrays))

@@ -88,32 +88,21 @@ class Chain(CpuKernel):
             symbol = Symbol("rows of a piece", 1, self.rows)
             rows = count if isinstance(count, int) else symbol.dim
             stages = [self._tensors(k, at, outer, first, rows) for at in range(len(self.stages))]
-            sizes = {symbol: count}
-            if (start := self._masked_attention) is not None:
-                keys = Symbol(
-                    "visible keys", 1, dims.upper_bound(self.stages[start].result.shape[-1])
-                )
-                scores = self.stages[start].kernel
-                assert isinstance(scores, Gemm)
-                sizes[keys] = count_visible(scores, k, stages[start][1:], count)
-                _keep_keys(stages[start : start + 3], keys.dim)
-            for stage, tensors in zip(self.stages, stages, strict=True):
-                scratch = k.scratch + self._piece_offsets[-1]
-                k.outline(stage.kernel.emit, tensors=tensors, scratch=scratch, sizes=sizes)
+            sizes, scratch = {symbol: count}, k.scratch + self._piece_offsets[-1]
+            for at, stage in enumerate(self.stages):
+                if scores := self._masked_scores(at):
+                    keys = Symbol("visible keys", 0, dims.upper_bound(stage.result.shape[-1]))
+                    sizes[keys] = count_visible(scores, k, stages[at][1:], count)
+                    _keep_keys(stages[at : at + 3], keys.dim)
+                k.outline(stage.kernel.emit, tensors=stages[at], scratch=scratch, sizes=sizes)
 
-    @property
-    def _masked_attention(self) -> int | None:
-        """The stage that it starts at."""
-        for at in range(len(self.stages) - 2 if self.axis == -2 else 0):
-            scores, softmax, mixing = self.stages[at : at + 3]
-            is_on_the_left = [isinstance(x, TensorType) for x in mixing.operands]
-            if (
-                is_on_the_left[0]
-                and sum(is_on_the_left) == 1
-                and is_masked_attention(scores.kernel, softmax.kernel, mixing.kernel)
-            ):
-                return at
-        return None
+    def _masked_scores(self, at: int) -> Gemm | None:
+        """This stage's kernel, if it starts an attention that has a mask."""
+        kernels = [stage.kernel for stage in self.stages[at : at + 3]]
+        if self.axis != -2 or len(kernels) < 3 or not isinstance(kernels[0], Gemm):
+            return None
+        left, *others = (isinstance(x, TensorType) for x in self.stages[at + 2].operands)
+        return kernels[0] if left and not any(others) and is_masked_attention(*kernels) else None
 
     def _tensors(
         self, k: KernelEmitter, position: int, outer: Index, first: Index, rows: Dim
