@@ -65,7 +65,7 @@ def test_conv_transpose_to_a_given_shape(mode):
     assert_node_agrees("ConvTranspose", x, filters, **options)
 
 
-@pytest.mark.parametrize(("size", "convolutions"), [(2, 1), (4, 4)])
+@pytest.mark.parametrize(("size", "convolutions"), [(2, 1), (4, 1), (3, 4)])
 def test_conv_transpose_multiplies_each_pair_once(size, convolutions):
     x, filters = {"x": floats(1, 2, 5, 5)}, floats(2, 3, size, size)
     (node,) = convert(node_model("ConvTranspose", x, [filters], strides=[2, 2]), x).nodes

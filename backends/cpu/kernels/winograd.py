@@ -196,19 +196,22 @@ def plan_winograd(
     direct = with_cold_weights(tile.cycles(*sizes), weights.type.max_bytes)
     if best is None or cycles(best) > _WORTHWHILE * direct:
         return None
-    best = best.split_for(threads)
+    kernel = best.split_for(threads)
     matrix = reduce(np.kron, (f.weight_matrix() for f in best.filters)).astype(FLOAT32)
-    # Packing goes first, while the weights are fewer, and the product keeps their order.
-    columns = best.tile.columns
+    # Packing goes first, while the weights are fewer, and the product keeps their order. NumPy
+    # rounds an element by its place, which must therefore not depend on the threads.
+    columns = (best if isinstance(weights, Constant) else kernel).tile.columns
     panels = pack_panels(weights.reshape(-1, width), 1, columns)
     taps = panels.reshape(panels.shape[0], matrix.shape[1], -1)
     if not isinstance(weights, Constant):
-        return best, _transformed(matrix, taps, target).reshape(taps.shape[0], -1, columns)
+        return kernel, _transformed(matrix, taps, target).reshape(taps.shape[0], -1, columns)
     with np.errstate(all="ignore"):
         transformed = matrix @ Function([], {"taps": taps}).evaluate([])[0]
     if not np.isfinite(transformed).all():
         return None
-    return best, Constant(transformed.reshape(len(transformed), -1, columns), weights.name)
+    wide = Constant(transformed.reshape(len(transformed), -1, columns), weights.name)
+    narrow = pack_panels(wide, 1, kernel.tile.columns)
+    return kernel, narrow.reshape(-1, *narrow.shape[2:])
 
 
 def _transformed(matrix: Array, taps: Value, target: Target) -> Value:
