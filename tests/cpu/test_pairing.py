@@ -1,5 +1,7 @@
 """Winograd's inner product: where it is chosen, and how far it may be from the exact product."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -183,3 +185,19 @@ def test_the_switch_covers_convolutions(is_plain):
     function = function_of(lambda x: op(x, weight(3, 3, 64, 64)), (1, 50, 50, 64))
     (kernel,) = kernels_of(plan(function, "cpu", plain_arithmetic=is_plain)[0])
     assert isinstance(kernel, Winograd) != is_plain
+
+
+@pytest.mark.parametrize("cpu", ["znver3", "znver5"])
+@pytest.mark.parametrize(
+    ("rows", "depth", "width"),
+    [(200, 2048, 768), (Symbol("rows", 1, 99).dim, 1000, 700), (3136, 64, 256), (49, 640, 1000)],
+)
+def test_the_sums_stay_in_registers(cpu, rows, depth, width, monkeypatch):
+    monkeypatch.setattr(pairing, "_WORTHWHILE", 2)
+    function = function_of(lambda x: ops.tanh(x @ weight(depth, width)), (rows, depth))
+    run = Runner(function, **_X86, cpu=cpu)
+    assembly = run.backend.listing(run.program, run.weights, "asm")
+    blocks = re.findall(r"^(\.LBB\w+):\n((?:\t.*\n)+?)\tj\w+\t\1$", assembly, re.MULTILINE)
+    tiles = [body for _, body in blocks if body.count("vaddps") == body.count("vfmadd") >= 16]
+    assert tiles
+    assert not any("(%rsp)" in body or "vmovaps" in body for body in tiles)

@@ -95,7 +95,11 @@ class _ChannelwiseEmitter:
         self.fill = op.fill if isinstance(op, Convolution) else 0
         self.dtype = register_type(kernel.anchor.result.dtype)
         types = [operand.dtype for operand in kernel.anchor.operands]
-        self.dot = choose_dot(k.target, *types) if self.filters and types[0] in BYTES else Dot()
+        self.dot = (
+            choose_dot(k.target, types[0], types[1])
+            if self.filters and types[0] in BYTES
+            else Dot()
+        )
         lanes = lanes_for(k.output.layout.shape[-1], k.target.lanes(self.dtype))
         self.lanes = max(lanes, self.dot.fewest_lanes)
         if self.lanes < self.width:  # Planned for wider vectors. LLVM cuts plain arithmetic up.

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -59,7 +60,7 @@ class PairedGemm(Gemm):
 
     @property
     def steps(self) -> int:
-        return -(-self.depth // _STEP)
+        return _steps(self.depth, self.parts)
 
     @property
     def padded_depth(self) -> int:
@@ -112,11 +113,17 @@ def plan_paired(plain: Gemm, right: Value, target: Target) -> tuple[Gemm, Value]
     # A block's balanced rows should stay in cache, unless they would be too few for the weights.
     most_rows = max(_FEWEST_BLOCK_ROWS, target.l2_bytes // 2 // (depth * FLOAT32.itemsize))
     block = max(1, -(-min(rows, most_rows) // tile.rows)) if plain.block > 1 else 1
-    parts = -(-depth // (_LONGEST_SUM * _STEP))
+    fewest = -(-depth // (_LONGEST_SUM * _STEP))
+    parts = min(range(fewest, fewest + 1 + fewest // 8), key=partial(_steps, depth))
     packing = Packing(tile.columns, _STEP)
     kernel = PairedGemm(plain.group, (), tile, packing, block, parts, prefetches=block > 1)
     packed = _packed(kernel, weights, scales)
     return None if packed is None else (kernel, Constant(packed, right.name))
+
+
+def _steps(depth: int, parts: int) -> int:
+    """Parts are padded to one length, as LLVM spills the sums of a loop whose length varies."""
+    return -(-depth // (parts * _STEP)) * parts
 
 
 @np.errstate(all="ignore")
@@ -137,7 +144,7 @@ def _packed(kernel: PairedGemm, weights: Array, scales: Scales) -> Array | None:
     for first in range(0, steps, _STEPS_AT_ONCE):
         block = np.zeros((min(_STEPS_AT_ONCE, steps - first) * _STEP, ends.shape[1]), FLOAT32)
         rows = slice(first * _STEP, first * _STEP + len(block))
-        scales.divide(weights, rows, out=block[: depth - rows.start, :width])
+        scales.divide(weights, rows, out=block[: max(0, depth - rows.start), :width])
         if not -_LARGEST_WEIGHT < block.min() <= block.max() < _LARGEST_WEIGHT:
             return None
         ends[0] += np.einsum("kj,kj->j", block[0::_STEP], block[1::_STEP])
@@ -188,7 +195,7 @@ class _PairedEmitter(GemmEmitter):
         start = part * self.part_length
         first = self._balanced(turn * self.tile.rows) + start * _STEP
         pointers = [first + row * self.kernel.row_length for row in range(self.tile.rows)]
-        yield Run(pointers, start, remaining(self.steps, start, self.part_length), 0)
+        yield Run(pointers, start, self.part_length, 0)
 
     def correct(self, sums: RegisterTile, panel: Pointer, turn: Index) -> None:
         kernel, whole, columns = self.kernel, Span.whole(self.tile.lanes), self.tile.columns
