@@ -209,7 +209,7 @@ def thread_counts(text: str) -> list[int]:
 @click.option("--whole", is_flag=True, help="Time the models that hold their post-processing.")
 @click.option("--cpu", metavar="NAME", help="Compile for this CPU; the peers are not restricted.")
 @click.option("--rounds", type=click.IntRange(min=1), default=5, help="Turns for each engine.")
-@click.option("--tolerance", default=1e-4, help="Exit with a failure if an error is above this.")
+@click.option("--tolerance", type=float, help="Fail on a larger error. Default: each model's own.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of Markdown.")
 def main(
     names: tuple[str, ...],
@@ -217,7 +217,7 @@ def main(
     whole: bool,
     cpu: str | None,
     rounds: int,
-    tolerance: float,
+    tolerance: float | None,
     as_json: bool,
 ) -> None:
     """Time glowpy against its peers on zoo models, by default the headline ten."""
@@ -235,7 +235,7 @@ def main(
     problems += [
         f"{result.model} (threads={result.threads}) differs from ONNX Runtime by {result.error:.1e}"
         for result in results
-        if result.error > tolerance
+        if result.error > (zoo.MODELS[result.model].tolerance if tolerance is None else tolerance)
     ]
     if problems:
         raise click.ClickException("\n".join(problems))

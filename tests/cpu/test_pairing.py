@@ -43,13 +43,13 @@ def multiplied(x, w, cpu):
     return run([x.astype(np.float32)])[0]
 
 
-def assert_within_bound(x, w, cpu):
+def assert_within_bound(x, w, cpu, bound=5e-6):
     """The error is measured by the size that an element of that row and column typically has."""
     x, w = (a.astype(np.float32).astype(np.float64) for a in (x, w))
     columns = np.sqrt((w**2).mean(0))
     features = np.sqrt(((w / columns) ** 2).mean(1))
     typical = np.linalg.norm(x * features, axis=1)[:, None] * columns
-    assert (abs(multiplied(x, w, cpu) - x @ w) / typical).max() < 2e-5
+    assert (abs(multiplied(x, w, cpu) - x @ w) / typical).max() < bound
 
 
 @on_zen
@@ -94,7 +94,7 @@ def test_rows_of_any_magnitude(cpu, size):
 def test_outliers(cpu, features):
     x = X.copy()
     x[:, features] *= 1e4
-    assert_within_bound(x, W, cpu)
+    assert_within_bound(x, W, cpu, 4e-5)
 
 
 @on_zen

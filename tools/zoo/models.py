@@ -126,6 +126,7 @@ _TABLE = (
         sources.transformers("whisper-encoder", "openai/whisper-tiny"),
         {"input_features": (1, 80, 3000)},
         inputs.log_mel,
+        tolerance=3e-4,  # ONNX Runtime is itself up to 1.3e-4 from the float64 result.
     ),
     _ocr("ocr-detector", "ch_PP-OCRv4_det", 640, 640),
     _ocr("ocr-recogniser", "ch_PP-OCRv4_rec", 48, 320),

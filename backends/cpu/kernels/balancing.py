@@ -27,7 +27,7 @@ _MOST_FAINT = 1 / 4
 _FEWEST_VALUES = 256
 _LEAST_SCALE, _GREATEST_SCALE = 2.0**-100, 2.0**20
 # If two outliers are paired, the error grows with their size; if one is alone, it shrinks.
-_LARGEST_ACTIVATION = 8
+_LARGEST_ACTIVATION = 16
 _EXPONENT = 0x7F800000
 
 
