@@ -10,6 +10,7 @@ from glowpy.backends.cpu.kernels import pairing
 from glowpy.backends.cpu.kernels.pairing import PairedGemm
 from glowpy.backends.cpu.kernels.winograd import Winograd
 from glowpy.graph import Symbol
+from glowpy.ir import Region
 from glowpy.ops.linalg import MatMul
 from glowpy.ops.windows import Convolution, Window
 from tests.compiling import CPUS, Runner, function_of, plan
@@ -201,3 +202,14 @@ def test_the_sums_stay_in_registers(cpu, rows, depth, width, monkeypatch):
     tiles = [body for _, body in blocks if body.count("vaddps") == body.count("vfmadd") >= 16]
     assert tiles
     assert not any("(%rsp)" in body or "vmovaps" in body for body in tiles)
+
+
+@pytest.mark.parametrize("cpu", [*ZENS[:1], CPUS[-1]])
+@pytest.mark.parametrize("is_convolution", [False, True])
+def test_layers_that_share_weights_store_them_once(cpu, is_convolution):
+    op = Convolution(Window.of((3, 3), pads=[(1, 1)] * 2)) if is_convolution else MatMul()
+    w = weight(3, 3, 60, 60) if is_convolution else weight(770, 770)
+    shape = (1, 30, 30, 60) if is_convolution else (128, 770)
+    once = plan(function_of(lambda x: op(x, w), shape), "cpu", cpu=cpu, threads=3)[0]
+    twice = checked(function_of(lambda x: op(ops.tanh(op(x, w)), w), shape), cpu)
+    assert twice.region_sizes[Region.CONSTANT] == once.region_sizes[Region.CONSTANT]

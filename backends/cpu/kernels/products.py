@@ -11,7 +11,7 @@ rows. So one part of one panel stays in L2 while a block's tiles read it and pre
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 
 from glowpy.backends.cpu.codegen.dots import AlongDepth, Dot, choose_dot, retargeted
@@ -75,6 +75,12 @@ class Gemm(CpuKernel):
     @property
     def row_axes(self) -> list[int]:
         return [axis for axis in range(self.anchor.result.rank - 1) if axis not in self.batch_axes]
+
+    @property
+    def weights_form(self) -> Hashable:
+        """Equal for kernels that lay the same weights out alike, in panels of one type."""
+        runs_are_rows = _packs_rows_of_taps(self.anchor, self.packing.depth)
+        return self.tile.dot, self.packing, self.tile.lanes, self.groups, runs_are_rows
 
     @property
     def worker_bytes(self) -> int:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import methodcaller
@@ -73,6 +73,10 @@ class Winograd(CpuKernel):
     @property
     def columns(self) -> int:
         return self.across * self.tile.columns
+
+    @property
+    def weights_form(self) -> Hashable:
+        return self.filters
 
     @property
     def points(self) -> int:

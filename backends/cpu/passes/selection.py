@@ -1,5 +1,6 @@
 """Choosing a kernel for each fused group."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 
 from glowpy.backend import BuildOptions
@@ -21,7 +22,7 @@ from glowpy.backends.cpu.kernels.winograd import plan_winograd
 from glowpy.backends.cpu.passes.chaining import form_chains
 from glowpy.backends.cpu.passes.tables import tabulated
 from glowpy.backends.cpu.targets.target import Target
-from glowpy.graph import Function, Node, Op, Value, dims
+from glowpy.graph import Constant, Function, Node, Op, Value, dims
 from glowpy.ir import View
 from glowpy.ops.arrays.selection import TakeAlong
 from glowpy.ops.dynamic.filtering import TruePositions
@@ -32,7 +33,7 @@ from glowpy.ops.reductions import Cumulate
 from glowpy.ops.sources import Iota
 from glowpy.ops.windows import Convolution
 from glowpy.passes import Fused, rebuild
-from glowpy.passes.constants import compact_array
+from glowpy.passes.constants import compact, compact_array
 
 _KERNELS: dict[type[Op], type[CpuKernel]] = {
     Iota: IotaKernel,
@@ -49,10 +50,12 @@ _LEAST_CYCLES_PER_WORKER = 8000
 
 
 def select_kernels(function: Function, target: Target, options: BuildOptions) -> Function:
+    packed: dict[Hashable, Value] = {}
+
     def select(node: Node) -> Value | None:
         if not isinstance(node.op, Fused):
             return None
-        return _select(node, node.op, target, options)
+        return _select(node, node.op, target, options, packed)
 
     def give_workers(node: Node) -> Value | None:
         if not isinstance(node.op, CpuKernel):
@@ -70,7 +73,10 @@ def copy_kernel(output: View, source: View, target: Target, threads: int) -> Cpu
     return _with_workers(kind(Fused.copying(output.type)), target, threads)
 
 
-def _select(node: Node, group: Fused, target: Target, options: BuildOptions) -> Value:
+def _select(
+    node: Node, group: Fused, target: Target, options: BuildOptions, packed: dict[Hashable, Value]
+) -> Value:
+    """`packed` has the weights so far, so that layers that share some store them once."""
     anchor = group.anchor
     if anchor is None:
         table = tabulated(node, group) if options.optimize == "speed" else None
@@ -89,6 +95,9 @@ def _select(node: Node, group: Fused, target: Target, options: BuildOptions) -> 
         kernel, panels = plan_paired(kernel, right, target) or (kernel, panels)
     if isinstance(kernel, Gemm) and kernel.worker_bytes * options.threads > group.most_scratch:
         kernel = replace(kernel, block=1, prefetches=False)
+    if isinstance(source := compact(right), Constant):
+        key = source.place, source.shape, right.shape, kernel.weights_form, panels.type
+        panels = packed.setdefault(key, panels)
     return node.with_operands([left, panels, *others], kernel).result
 
 
