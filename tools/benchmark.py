@@ -11,7 +11,6 @@ import sys
 import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from importlib import metadata
 from pathlib import Path
 from statistics import geometric_mean, median
 
@@ -133,14 +132,7 @@ def processor_name() -> str:
 
 
 def _versions() -> dict[str, str]:
-    return {GLOWPY: _version("glowpy"), **peers.VERSIONS, LITERT: _version("ai-edge-litert")}
-
-
-def _version(package: str) -> str:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return "(not installed)"
+    return {GLOWPY: peers.version_of("glowpy"), **peers.versions()}
 
 
 def describe_machine(cpu: str | None) -> str:

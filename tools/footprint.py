@@ -159,7 +159,7 @@ def _as_markdown(results: list[Result]) -> Iterator[str]:
 def _as_json(results: list[Result]) -> str:
     # JSON cannot spell infinity.
     rows = [asdict(r) | {"error": r.error if math.isfinite(r.error) else None} for r in results]
-    return json.dumps({"versions": peers.VERSIONS, "results": rows}, indent=2)
+    return json.dumps({"versions": peers.versions(), "results": rows}, indent=2)
 
 
 @click.command(context_settings={"show_default": True})

@@ -6,6 +6,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import redirect_stdout
+from importlib import metadata
 from io import StringIO
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,7 +22,6 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 
 import onnxruntime as onnxruntime  # noqa: E402
-import openvino  # noqa: E402
 
 Runner = Callable[[Tensors], Tensors]
 """Takes a model's inputs by name, and returns new arrays by name, in the model's order."""
@@ -29,9 +29,20 @@ Runner = Callable[[Tensors], Tensors]
 ONNX_RUNTIME = "ONNX Runtime"
 OPENVINO = "OpenVINO"
 LITERT = "LiteRT"
-VERSIONS = {ONNX_RUNTIME: onnxruntime.__version__, OPENVINO: openvino.__version__.partition("-")[0]}
+_PACKAGES = {ONNX_RUNTIME: "onnxruntime", OPENVINO: "openvino", LITERT: "ai-edge-litert"}
 
 _LOG_ERRORS_ONLY = 3
+
+
+def version_of(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return "(not installed)"
+
+
+def versions() -> dict[str, str]:
+    return {peer: version_of(package) for peer, package in _PACKAGES.items()}
 
 
 def onnxruntime_runner(
@@ -74,6 +85,8 @@ def quantize_with_onnxruntime(
 
 def openvino_runner(path: Path, threads: int = 1, shapes: Shapes | None = None) -> Runner:
     """Load a model into OpenVINO, specialised to `shapes` if they are given."""
+    import openvino  # The tests use this file, and do not have it.
+
     core = openvino.Core()
     model = core.read_model(path)
     if shapes:
