@@ -26,6 +26,8 @@ from glowpy.ops.linalg import has_wide_sums
 
 Factor = Sequence[Vector]
 """An operand in registers, as a step takes it."""
+Sums = Sequence[Sequence[Accumulator]]
+"""A tile's, by row and then by vector."""
 
 _INT16 = np.dtype(np.int16)
 
@@ -49,16 +51,21 @@ class Dot:
         return 1
 
     def step(
-        self,
-        sums: Sequence[Sequence[Accumulator]],
-        rows: Sequence[Pointer],
-        panel: Pointer,
-        lanes: int,
-        count: Index | None = None,
+        self, sums: Sums, rows: Sequence[Pointer], panel: Pointer, lanes: int, count: Index | None
     ) -> None:
         """A whole tile's step, which decides how the left rows and the panel are read."""
         width = lanes * self.depth
         right = [self.line(panel + vector * width, lanes) for vector in range(len(sums[0]))]
+        self._multiply(sums, rows, right, lanes, count)
+
+    def _multiply(
+        self,
+        sums: Sums,
+        rows: Sequence[Pointer],
+        right: Sequence[Factor],
+        lanes: int,
+        count: Index | None = None,
+    ) -> None:
         for row, totals in zip(rows, sums, strict=True):
             left = self.spread(row, lanes, count)
             for vector, total in zip(right, totals, strict=True):
@@ -109,12 +116,7 @@ class Paired(Dot):
     latency = 10  # Two multiply-adds in turn. With AVX2, broadcasts also crowd the pipes.
 
     def step(
-        self,
-        sums: Sequence[Sequence[Accumulator]],
-        rows: Sequence[Pointer],
-        panel: Pointer,
-        lanes: int,
-        count: Index | None = None,
+        self, sums: Sums, rows: Sequence[Pointer], panel: Pointer, lanes: int, count: Index | None
     ) -> None:
         """Each vector of columns has its three lines side by side."""
         whole, starts = Span.whole(lanes), [panel + 3 * lanes * n for n in range(len(sums[0]))]
@@ -123,11 +125,8 @@ class Paired(Dot):
             a0, a1 = row.load(whole, stride=0), (row + 1).load(whole, stride=0)
             for (b0, b1), total in zip(lines, totals, strict=True):
                 total.value = (a0 + b1).fma(a1 + b0, total.value)
-        thirds = [(start + 2 * lanes).load(whole) for start in starts]
-        for row, totals in zip(rows, sums, strict=True):
-            a2 = (row + 2).load(whole, stride=0)
-            for b2, total in zip(thirds, totals, strict=True):
-                total.value = a2.fma(b2, total.value)
+        thirds = [self.line(start + 2 * lanes, lanes) for start in starts]
+        self._multiply(sums, [row + 2 for row in rows], thirds, lanes)
 
 
 @dataclass(frozen=True)

@@ -196,7 +196,8 @@ def _passes(body: Function) -> list[list[Node]]:
     for node in body.nodes:
         count = max(behind.get(operand, 0) for operand in node.operands)
         if isinstance(node.op, Reduce):
-            passes += [[]] * (count == len(passes))
+            if count == len(passes):
+                passes.append([])
             passes[count].append(node)
         behind[node.result] = count + isinstance(node.op, Reduce)
     return passes

@@ -97,7 +97,7 @@ class Nest:
         values = [value for value in body.users if value.shape == whole or not self.along_rows]
         indices = {node.operands[1] for node in self._group.lookups}
         itemsize = max(register_type(x.dtype).itemsize for x in values if x not in indices)
-        narrow = 1 if target.vector_bytes < 16 else target.vector_bytes // itemsize
+        narrow = target.packed_lanes(itemsize)
         is_long = len(body.nodes) > _LONG_EXPRESSION
         count = min(target.interleaving, 2 if is_long or itemsize < 4 else 4)
         extent = self._inner.sizes[-1]

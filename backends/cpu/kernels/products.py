@@ -157,6 +157,38 @@ def _packs_rows_of_taps(anchor: Node, step: int) -> bool:
     return window.dilations[-1] == 1 and anchor.operands[0].shape[-1] % step != 0
 
 
+def _run_count(anchor: Node, step: int) -> int:
+    """In how many runs the depth comes. Each is padded to whole steps."""
+    taps = anchor.op.window.size if isinstance(anchor.op, Convolution) else ()
+    return math.prod(taps[:-1] if _packs_rows_of_taps(anchor, step) else taps)
+
+
+def fastest_tile(
+    anchor: Node,
+    right: Value,
+    rows: Dim,
+    target: Target,
+    may_grow: bool = True,
+    is_shared: bool = False,
+) -> Tile:
+    """Of those of every dot that suits the product."""
+    dtype, depth = anchor.result.dtype, product_depth(anchor)
+    width = right.shape[-1] // (anchor.op.groups if isinstance(anchor.op, Convolution) else 1)
+    dots = [choose_dot(target, anchor.operands[0].dtype, right.dtype, compact_array(right))]
+    lanes = target.lanes(dtype)
+    is_narrow = isinstance(width, int) and 2 * width <= lanes
+    if dots == [Dot()] and dtype in FLOATS and is_narrow and may_grow and not is_shared:
+        dots.append(AlongDepth(min(lanes, 8)))
+
+    def cycles(tile: Tile) -> float:
+        unit = _run_count(anchor, tile.dot.depth) * tile.dot.depth
+        padded = -(-dims.upper_bound(depth) // unit) * unit
+        return tile.cycles(dims.upper_bound(rows), padded, dims.upper_bound(width))
+
+    tiles = (choose_tile(target, dtype, rows, depth, width, may_grow, x, is_shared) for x in dots)
+    return min(tiles, key=cycles)
+
+
 def plan_gemm(
     group: Fused, right: Value, target: Target, may_grow: bool, is_shared: bool = False
 ) -> tuple[Gemm, Value]:
@@ -172,30 +204,8 @@ def plan_gemm(
     *batch, depth, columns = matrix.shape
     batch_axes = tuple(axis for axis, size in enumerate(batch) if size != 1)
     rows = dims.product(n for axis, n in enumerate(result.shape[:-1]) if axis not in batch_axes)
-    width, taps = columns // groups, op.window.size if isinstance(op, Convolution) else ()
-
-    def runs_of(dot: Dot) -> int:
-        return math.prod(taps[:-1] if _packs_rows_of_taps(anchor, dot.depth) else taps)
-
-    def cycles(tile: Tile) -> float:
-        runs, step = runs_of(tile.dot), tile.dot.depth
-        padded = runs * -(dims.upper_bound(depth) // -(runs * step)) * step
-        return tile.cycles(dims.upper_bound(rows), padded, dims.upper_bound(width))
-
-    dots = [choose_dot(target, anchor.operands[0].dtype, right.dtype, compact_array(right))]
-    lanes = target.lanes(result.dtype)
-    if dots == [Dot()] and result.dtype in FLOATS and 2 * dims.upper_bound(width) <= lanes:
-        dots += [AlongDepth(min(lanes, 8))] * (
-            may_grow and not is_shared and isinstance(width, int)
-        )
-    tile = min(
-        (
-            choose_tile(target, result.dtype, rows, depth, width, may_grow, dot, is_shared)
-            for dot in dots
-        ),
-        key=cycles,
-    )
-    dot, runs = tile.dot, runs_of(tile.dot)
+    tile = fastest_tile(anchor, right, rows, target, may_grow, is_shared)
+    dot, runs = tile.dot, _run_count(anchor, tile.dot.depth)
     packing = Packing(tile.columns, dot.depth)
 
     rows, depth, columns = (max(1, dims.upper_bound(dim)) for dim in (rows, depth, columns))

@@ -19,7 +19,7 @@ from glowpy.backends.cpu.codegen.maths.floats import bits_of
 from glowpy.backends.cpu.codegen.memory import ONE, Pointer
 from glowpy.backends.cpu.codegen.vector import Accumulator, Vector
 from glowpy.backends.cpu.kernels.function import KernelEmitter
-from glowpy.graph import DType
+from glowpy.graph import DType, Value, dims
 from glowpy.graph.types import INT32, INT64, UINT8, extremes
 from glowpy.ir.program import aligned
 
@@ -28,13 +28,13 @@ _DIGITS = 256
 _FEW_VECTORS = 16
 
 
-def key_type(dtype: DType) -> DType:
+def _key_type(dtype: DType) -> DType:
     return INT64 if register_type(dtype).itemsize == 8 else INT32
 
 
 def keys_of(x: Vector, descending: bool) -> Vector:
     """NaN is the greatest, and the two zeros are equal."""
-    dtype = key_type(x.dtype)
+    dtype = _key_type(x.dtype)
     lowest, highest = extremes(dtype)
     if x.is_float:
         bits = bits_of(x)
@@ -54,6 +54,11 @@ class Ranking:
     dtype: DType
     """Of the keys."""
     capacity: int
+
+    @staticmethod
+    def of(x: Value) -> Ranking:
+        """For one row of `x`."""
+        return Ranking(_key_type(x.dtype), dims.upper_bound(x.shape[-1]))
 
     @property
     def _position_type(self) -> DType:

@@ -8,7 +8,7 @@ from glowpy.backends.cpu.codegen.index import Index, ceil_divide, greatest
 from glowpy.backends.cpu.codegen.vector import Accumulator, Vector
 from glowpy.backends.cpu.kernels.base import CpuKernel
 from glowpy.backends.cpu.kernels.function import KernelEmitter
-from glowpy.backends.cpu.kernels.ranking import Ranking, key_type, keys_of
+from glowpy.backends.cpu.kernels.ranking import Ranking, keys_of
 from glowpy.graph import dims
 from glowpy.graph.types import INT64
 from glowpy.ops.indexing import ArgSort
@@ -18,8 +18,7 @@ from glowpy.ops.indexing import ArgSort
 class SortKernel(CpuKernel):
     @property
     def ranking(self) -> Ranking:
-        (x,) = self.anchor.operands
-        return Ranking(key_type(x.dtype), dims.upper_bound(x.shape[-1]))
+        return Ranking.of(self.anchor.operands[0])
 
     @property
     def worker_bytes(self) -> int:

@@ -10,7 +10,7 @@ from glowpy.backends.cpu.codegen.memory import Pointer
 from glowpy.backends.cpu.codegen.vector import Accumulator, Vector
 from glowpy.backends.cpu.kernels.base import SerialKernel
 from glowpy.backends.cpu.kernels.function import KernelEmitter
-from glowpy.backends.cpu.kernels.ranking import Ranking, key_type, keys_of
+from glowpy.backends.cpu.kernels.ranking import Ranking, keys_of
 from glowpy.graph import dims
 from glowpy.graph.types import BOOL
 from glowpy.ir.program import aligned
@@ -23,8 +23,7 @@ _FIELDS = 5
 class SuppressionKernel(SerialKernel):
     @property
     def ranking(self) -> Ranking:
-        scores = self.anchor.operands[1]
-        return Ranking(key_type(scores.dtype), dims.upper_bound(scores.shape[-1]))
+        return Ranking.of(self.anchor.operands[1])
 
     @property
     def most_kept(self) -> int:

@@ -42,9 +42,7 @@ class _Planes:
         self.height, self.width = sizes[down], sizes[across]
         self.row_step, self.column_step = reading[down], writing[across]
         self.itemsize = k.output.pointer.dtype.itemsize
-        self.lanes = (
-            max(1, k.target.vector_bytes // self.itemsize) if k.target.vector_bytes > 4 else 1
-        )
+        self.lanes = k.target.packed_lanes(self.itemsize)
 
     def emit(self) -> None:
         """Work goes in bands of rows, which fill whole cache lines of the output."""

@@ -34,7 +34,7 @@ from glowpy.backends.cpu.kernels.base import CpuKernel, has_contiguous_rows
 from glowpy.backends.cpu.kernels.function import KernelEmitter
 from glowpy.backends.cpu.kernels.minimal_filters import MinimalFilter
 from glowpy.backends.cpu.kernels.packing import pack_panels
-from glowpy.backends.cpu.kernels.products import plan_gemm
+from glowpy.backends.cpu.kernels.products import fastest_tile, plan_gemm
 from glowpy.backends.cpu.kernels.tiles import (
     Prefetch,
     RegisterTile,
@@ -194,9 +194,9 @@ def plan_winograd(
 
     best = min(candidates, key=cycles, default=None)
 
-    pixels = dims.upper_bound(dims.product(anchor.result.shape[:-1]))
-    sizes = pixels, math.prod(window) * depth, width
-    tile = plan_gemm(group, weights, target, may_grow=True)[0].tile
+    pixels = dims.product(anchor.result.shape[:-1])
+    sizes = dims.upper_bound(pixels), math.prod(window) * depth, width
+    tile = fastest_tile(anchor, weights, pixels, target)
     direct = with_cold_weights(tile.cycles(*sizes), weights.type.max_bytes)
     if best is None or cycles(best) > _WORTHWHILE * direct:
         return None

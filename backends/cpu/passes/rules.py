@@ -54,7 +54,9 @@ def gather_in_loops(op: Gather, x: Value, indices: Value) -> Value | None:
 
 @rule(TakeAlong)
 def trust_indices(op: TakeAlong, x: Value, indices: Value) -> Value | None:
-    low, high = (-1, 0) if op.in_bounds else interval(indices)
+    if op.in_bounds:
+        return None
+    low, high = interval(indices)
     is_safe = 0 <= low <= high < dims.lower_bound(x.shape[op.axis])
     return replace(op, in_bounds=True)(x, indices) if is_safe else None
 
@@ -105,7 +107,9 @@ def _unrepeated(b: Value) -> Value | None:
     is_flip = b.op == Transpose((*range(b.rank - 2), b.rank - 1, b.rank - 2))
     factor = uniform_value(b.operands[1]) if b.op == ops.multiply else None
     once = _unrepeated(b.operands[0]) if is_flip or factor is not None else None
-    return None if once is None else _flipped(once) if is_flip else once * factor
+    if once is None:
+        return None
+    return _flipped(once) if is_flip else once * factor
 
 
 def _flipped(x: Value) -> Value:

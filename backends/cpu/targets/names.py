@@ -44,8 +44,10 @@ def resolve_target(triple: str | None = None, cpu: str | None = None) -> Target:
         features = _changed(features, change, architecture)
 
     full_name = "+".join([chosen.name, *changes])
-    target = Target(str(platform), full_name, features, chosen.l2_kib * _KIB)
-    target = replace(target, has_spare_adders=chosen.has_spare_adders and "fma" in features)
+    has_adders = chosen.has_spare_adders and "fma" in features
+    target = Target(
+        str(platform), full_name, features, chosen.l2_kib * _KIB, has_spare_adders=has_adders
+    )
     _check_features(target)
     return target
 

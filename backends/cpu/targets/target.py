@@ -79,7 +79,7 @@ class Target:
     @property
     def mask_lanes(self) -> int:
         """How many truth values become the bits of an integer at once."""
-        return min(32, self.vector_bytes) if self.vector_bytes >= 16 else 1
+        return min(32, self.packed_lanes(1))
 
     @cached_property
     def _vectors(self) -> tuple[int, int]:
@@ -114,3 +114,7 @@ class Target:
     def lanes(self, dtype: DType) -> int:
         """How many elements to work on at once. Narrow types go in step with float32."""
         return max(1, self.vector_bytes // max(4, arithmetic_type(dtype).itemsize))
+
+    def packed_lanes(self, itemsize: int) -> int:
+        """How many elements of this size fill a vector register, or one if there is none."""
+        return self.vector_bytes // itemsize if self.vector_bytes >= 16 else 1
