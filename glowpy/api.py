@@ -12,12 +12,12 @@ from glowpy.bundle import read_bundle
 from glowpy.calibration.profiling import Calibration
 from glowpy.calibration.statistics import Method
 from glowpy.calibration.trial import Trial
-from glowpy.compiler.driver import compile_model, compiler_for
+from glowpy.compiler.driver import compile_model, compiler_for, open_model
 from glowpy.data import ImageOptions
 from glowpy.errors import UsageError
 from glowpy.frontend import SizedModel
 from glowpy.graph import Module
-from glowpy.options import CompileOptions, ModelOptions, Schema, help_for
+from glowpy.options import CompileOptions, ModelOptions, Schema, help_for, part_of
 from glowpy.plugins import find_loaders
 from glowpy.quantize import Profile
 from glowpy.report.digraph import to_networkx
@@ -73,6 +73,10 @@ def _taking(
     return decorate
 
 
+def _open(model: object, options: ModelOptions) -> SizedModel:
+    return open_model(model, CompileOptions(**part_of(options, ModelOptions)))
+
+
 @_taking(CompileOptions)
 def compile(model: object, **keywords: Any) -> Executable:
     """Compile a path, an `onnx.ModelProto` or a `Module`; or a dict of them, by entry name.
@@ -113,7 +117,7 @@ def calibrate(
         max_loss: Keep the worst layers float until top-1 accuracy falls by at most so many points.
         max_error: Likewise, until no output's relative error is larger than this.
     """
-    sized = SizedModel.open(model, ModelOptions(**keywords))
+    sized = _open(model, ModelOptions(**keywords))
     compiler = compiler_for(CompileOptions(backend=backend, threads=threads), sized.model.name)
     trial = Trial.of(sized, compiler, data, labels, images, limit)
     return Calibration(method, percentile, max_loss, max_error).run(trial, schema, keep_float)[0]
@@ -125,7 +129,7 @@ _spell_out(calibrate, ModelOptions)
 @_taking(ModelOptions)
 def load(model: object, **keywords: Any) -> Module:
     """The model as a graph, before any optimisation."""
-    sized = SizedModel.open(model, ModelOptions(**keywords))
+    sized = _open(model, ModelOptions(**keywords))
     sized = sized.settled() if sized.state else sized  # State must have the type of its update.
     return Module.of(sized.function, sized.model.name)
 

@@ -170,6 +170,9 @@ class Backend(ABC):
     activation_codes: DType | None = None
     """The 8-bit type that it best multiplies by int8. With None it is given int32 operands."""
 
+    block_columns: int = 1
+    """The columns in a panel of weights that are quantised in blocks."""
+
     def __init__(self, options: BuildOptions) -> None:
         self.options = options
 

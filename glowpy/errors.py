@@ -74,6 +74,7 @@ class Status(IntEnum):
     OUT_OF_DEVICE_MEMORY = 8
     DEVICE_ERROR = 9
     CANNOT_CAPTURE = 10
+    CACHE_FULL = 11
 
     @property
     def message(self) -> str:
@@ -98,6 +99,7 @@ _MESSAGES = {
     Status.OUT_OF_DEVICE_MEMORY: "the device has too little free memory for the model",
     Status.DEVICE_ERROR: "the device reported an error",
     Status.CANNOT_CAPTURE: "this call waits for the device, so a graph cannot capture it",
+    Status.CACHE_FULL: "the cache has no room for these inputs",
 }
 
 

@@ -125,10 +125,26 @@ class ModelOptions:
     )
     state: Mapping[str, str] | None = _option(
         MODEL,
-        "An output that becomes the next call's input.",
+        "An output that becomes the next call's input. Both names may have a *. "
+        "It may grow along an axis whose size is a range from 0.",
         metavar="OUTPUT=INPUT",
         example={"h_next": "h"},
         gathers=dict,
+    )
+    kv_cache: int | None = _option(
+        MODEL,
+        "Keep a decoder's past as state, for so many tokens, and derive its mask and positions.",
+        metavar="N",
+        parse=_count,
+    )
+    all_logits: bool = _option(
+        MODEL, "With a cache, give the logits of every position, not only the last.", default=False
+    )
+    encoder: Any = _option(
+        MODEL,
+        "With a cache, the decoder's encoder, which becomes a second entry.",
+        metavar="MODEL",
+        parse=Path,
     )
     seed: int | None = _option(
         MODEL,
@@ -147,9 +163,12 @@ class NumberOptions:
         "The type of weights, and of the tensors between layers. Sums stay float32.",
         default="float32",
     )
+    quantize_weights: Literal["int4", "int8"] | None = _option(
+        NUMBERS, "Store matrices in blocks of 32, and round their inputs to int8 by block."
+    )
     profile: Any = _option(
         NUMBERS,
-        "Quantise to int8, with the ranges from calibration.",
+        "Quantise to int8, with the ranges from calibration; or else refine quantised weights.",
         metavar="FILE.json",
         parse=Path,
     )
@@ -177,7 +196,7 @@ class CodeOptions:
         CODE, "size allows no transform that grows the weights.", default="speed"
     )
     plain_arithmetic: bool = _option(
-        CODE, "Multiply as the definition does, with neither of Winograd's methods.", default=False
+        CODE, "Use neither of Winograd's methods, and round no activations by block.", default=False
     )
     entry: str | None = _option(
         CODE,
@@ -233,8 +252,9 @@ class CompileOptions(CodeOptions, NumberOptions, ModelOptions):
 
     def __post_init__(self) -> None:
         for each in FIELDS.values():
-            if choices := choices_of(each):
-                check_choice(each.name, getattr(self, each.name), choices)
+            given = getattr(self, each.name)
+            if (choices := choices_of(each)) and given is not each.default:
+                check_choice(each.name, given, choices)
 
     @property
     def backend_name(self) -> str:
@@ -250,7 +270,8 @@ FIELDS = {each.name: each for each in fields(CompileOptions)}
 
 
 def choices_of(option: Field[Any]) -> tuple[str, ...]:
-    return get_args(option.type) if get_origin(option.type) is Literal else ()
+    kinds = (option.type, *get_args(option.type))
+    return next((get_args(kind) for kind in kinds if get_origin(kind) is Literal), ())
 
 
 def help_for(option: Field[Any]) -> str:

@@ -7,6 +7,7 @@ from glowpy.backend import Backend, BuildOptions, Code, Engine, Level, Packaging
 from glowpy.backends.cpu.codegen import toolchain
 from glowpy.backends.cpu.codegen.dots import activation_type
 from glowpy.backends.cpu.codegen.objects import build_object
+from glowpy.backends.cpu.kernels.packed import panel_columns
 from glowpy.backends.cpu.passes.rules import rules_for
 from glowpy.backends.cpu.passes.selection import ROUTINES, select_kernels
 from glowpy.backends.cpu.program.driver import heeds_stop
@@ -18,7 +19,8 @@ from glowpy.backends.cpu.targets.names import best_first, cpu_names, resolve_tar
 from glowpy.errors import UsageError
 from glowpy.graph import Array, Function
 from glowpy.ir import Program
-from glowpy.passes import Rule
+from glowpy.ops.layers.blocks import PackedProduct
+from glowpy.passes import FusionRules, Rule
 from glowpy.spelling import spelled
 
 # A program's code must reach all its data within 2 GiB, and needs some of that for itself.
@@ -28,6 +30,7 @@ _MOST_EMBEDDED_BYTES = 2_000_000_000
 class CpuBackend(Backend):
     has_glow_api = has_entries = fuses_conversions = True
     routines = ROUTINES
+    fusion = FusionRules((*FusionRules.anchors, PackedProduct))
     packaging = Packaging(portable_cpus={"avx2": "x86-64-v2", "avx512f": "x86-64-v3"})
 
     def __init__(self, options: BuildOptions) -> None:
@@ -38,6 +41,7 @@ class CpuBackend(Backend):
         self.target = replace(self.targets[0], has_spare_adders=can_pair)
         """The one for which the program is planned. Paired products cannot be retargeted."""
         self.activation_codes = activation_type(self.target)
+        self.block_columns = panel_columns(self.target)
 
     def rules(self, function: Function) -> Sequence[Rule]:
         return rules_for(function, self.target, self.options)

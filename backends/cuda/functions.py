@@ -57,9 +57,10 @@ class Functions:
 
     def for_checks(self, checks: Sequence[Check]) -> Launch:
         k = KernelWriter(self._slots)
-        for condition in (check.condition for check in checks):
+        for check in checks:
+            condition = check.condition
             test = f"{k.exact(condition.left)} {condition.relation} {k.exact(condition.right)}"
-            k.line(f"if (!run.require({test})) return;")
+            k.line(f"if (!run.require({test}, {check.status.name})) return;")
         return self._define("check", k)
 
     def for_measure(self, measure: Measure) -> Launch:

@@ -12,6 +12,7 @@ from glowpy.errors import UsageError
 from glowpy.graph import Array, Symbol, TensorType, dims
 from glowpy.graph.tracing import bound_name
 from glowpy.ir import Measure, Program, Region
+from glowpy.ops.dynamic.growth import Growth
 from glowpy.passes.interface_scales import Quantization
 from glowpy.plugins import find_backend
 
@@ -48,6 +49,7 @@ class Signature:
     constant_bytes: int
     mutable_bytes: int
     arena_bytes: int
+    growth: Growth = field(default_factory=Growth)
 
     @staticmethod
     def of(program: Program, bounds: Mapping[str, int]) -> Signature:
@@ -86,6 +88,7 @@ class Signature:
             program.region_sizes[Region.CONSTANT],
             program.region_sizes[Region.MUTABLE],
             program.region_sizes[Region.ARENA],
+            program.growth,
         )
 
     @property

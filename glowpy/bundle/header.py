@@ -63,6 +63,8 @@ def header_text(bundle: Bundle) -> str:
 
     taken = {*re.findall(r"\w+", aliases + api), *names_in_main()}
     taken |= _identifiers(_BUNDLE_TEMPLATES, bundle.name)
+    if any(entry.growth.lengths for entry in entries.values()):
+        taken |= _identifiers(["cache.h"], bundle.name)
     taken.update(*(_identifiers(_ENTRY_TEMPLATES, entry) for entry in entries))
     interface = Interface(bundle.name, entries, taken)
     return fill(

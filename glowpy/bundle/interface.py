@@ -32,6 +32,8 @@ class Interface:
         members = {offset: member for (offset, _), (member, _) in self._tensors.items()}
         members |= {offset: symbol.name for symbol, offset in self._slots.items()}
         self._states = {each.inputs[s].offset for each in signatures for s in each.states}
+        self._caches = {each.inputs[s].offset for each in signatures for s in each.growth.caches}
+        self._lengths = {each.inputs[s].offset for each in signatures for s in each.growth.lengths}
 
         # Offsets are named first and in this order, so that they get the names that Glow gives.
         names = Namespace(taken)
@@ -45,10 +47,14 @@ class Interface:
             yield self._dimension(symbol, offset)
         for (_, kind), (member, tensor) in sorted(self._tensors.items()):
             yield self._tensor(kind, member, tensor)
-        states = [self._tensors[offset, "input"][1] for offset in sorted(self._states)]
+        states = [
+            self._tensors[offset, "input"][1] for offset in sorted(self._states - self._caches)
+        ]
         if states:
             rows = [[self._macros[t.offset], t.type.max_bytes, t.initial or 0] for t in states]
             yield fill("state.h", NAME=self._name, PREFIX=self._name.upper(), ROWS=_rows(rows))
+        if lengths := ", ".join(self._macros[offset] for offset in sorted(self._lengths)):
+            yield fill("cache.h", NAME=self._name, PREFIX=self._name.upper(), LENGTHS=lengths)
 
     def tables(self, entry: str) -> str:
         signature = self._entries[entry]
@@ -107,7 +113,9 @@ class Interface:
         type, offset = tensor.type, tensor.offset
         room = f"{'' if type.is_fixed else 'at most '}{type.max_bytes} bytes"
         lines, macros = [f'{kind.title()} "{member}": {type}, {room} at offset {offset}.'], {}
-        if offset in self._states:
+        if offset in self._caches:
+            lines.append("It is a cache: calls fill it, and another state holds its length.")
+        elif offset in self._states:
             lines.append("It is state: set it before the first call, and each call updates it.")
         if absent := tensor.absent_axes:
             lines.append(f'Its rank varies: it lacks axis k if "{absent.name}" has bit k set.')

@@ -18,6 +18,7 @@ from glowpy.errors import BundleError
 from glowpy.graph import Symbol, TensorType
 from glowpy.graph.types import INT64, TENSOR_TYPES
 from glowpy.ir import ALIGNMENT
+from glowpy.ops.dynamic.growth import Growth
 from glowpy.passes.interface_scales import Quantization
 from glowpy.support.c_text import legalised
 from glowpy.support.files import Contents
@@ -127,6 +128,8 @@ def _entry_fields(entry: str, signature: Signature) -> dict[str, Any]:
         "inputs": [_tensor_fields(name, tensor) for name, tensor in signature.inputs.items()],
         "outputs": [_tensor_fields(name, tensor) for name, tensor in signature.outputs.items()],
         "state": list(signature.states),
+        "caches": list(signature.growth.caches),
+        "cache_lengths": dict(signature.growth.lengths),
     }
 
 
@@ -240,8 +243,13 @@ def _parse_signature(fields: Any, regions: Any) -> Signature:
     inputs, states = tensors("inputs"), tuple(map(str, _field(fields, "state", list)))
     if not set(states) <= inputs.keys():
         raise ValueError("a state is not among the inputs")
-    outputs = tensors("outputs")
-    return Signature(inputs, outputs, dimensions, limits, states, constant, mutable, arena)
+    caches = tuple(map(str, _field(fields, "caches", list))) if "caches" in fields else ()
+    given = _field(fields, "cache_lengths", dict) if "cache_lengths" in fields else {}
+    lengths = {name: _field(given, name, int) for name in given}
+    if not {*caches, *lengths} <= set(states):
+        raise ValueError("a cache is not among the states")
+    outputs, growth = tensors("outputs"), Growth(caches, lengths)
+    return Signature(inputs, outputs, dimensions, limits, states, constant, mutable, arena, growth)
 
 
 def _parse_quantization(item: Any) -> Quantization | None:

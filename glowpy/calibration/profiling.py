@@ -11,10 +11,11 @@ from glowpy.calibration.statistics import Distribution, Method
 from glowpy.calibration.trial import Trial
 from glowpy.errors import UsageError, check_choice
 from glowpy.frontend.sized_model import Variant
-from glowpy.graph import Function, Value
+from glowpy.graph import Array, Function, Value
 from glowpy.graph.function import numbered
-from glowpy.graph.types import FLOAT32, FLOATS
+from glowpy.graph.types import FLOAT32, FLOAT64, FLOATS
 from glowpy.options import NumberOptions, Schema
+from glowpy.quantize.blocks import has_matrix
 from glowpy.quantize.int8 import checksums_of, int8_obstacles
 from glowpy.quantize.naming import viewed
 from glowpy.quantize.network import Network, check_patterns
@@ -25,6 +26,7 @@ from glowpy.quantize.schemas import Range
 from glowpy.spelling import spelled
 
 _DEFAULT_PERCENTILE = 99.999
+_SQUARES = "squares "
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,10 @@ class Calibration:
 
 
 class _Watching(Variant):
-    """The model with an output, named `POSITION:NAME`, for each tensor that needs a range."""
+    """The model with an output, named `POSITION:NAME`, for each tensor that needs a range.
+
+    The input of a matrix of weights has another, with its sums of squares.
+    """
 
     def __init__(self, keep_float: Sequence[str]) -> None:
         self._patterns = keep_float
@@ -97,6 +102,9 @@ class _Watching(Variant):
         watched += network.function.outputs.items()
         floats = dict.fromkeys((name, x) for name, x in watched if x.dtype in FLOATS)
         outputs = {f"{at}:{name}": x.astype(FLOAT32) for at, (name, x) in enumerate(floats)}
+        for x in dict.fromkeys(y.data[0] for y in layers if has_matrix(y)):
+            squares = (x.astype(FLOAT32) ** 2).sum(range(x.rank - 1))
+            outputs[f"{_SQUARES}{len(outputs)}:{names[x]}"] = squares
         return network.function.replace(outputs=outputs or numbered(network.function.results))
 
 
@@ -106,10 +114,15 @@ def _record_ranges(
     watching, count = _Watching(keep_float), 0
     seen: dict[str, Distribution] = defaultdict(lambda: Distribution(method != "minmax"))
     unbounded: set[str] = set()
+    squares: dict[tuple[str, int], Array] = {}
     for batch, (outputs,) in trial.runs("Calibrating", [watching]):
         count += len(batch)
         for key, array in outputs.items():
             name = key.partition(":")[2]
+            if key.startswith(_SQUARES):
+                earlier = squares.get((name, len(array)), 0)
+                squares[name, len(array)] = earlier + array.astype(FLOAT64)
+                continue
             if not array.size or array.dtype != FLOAT32:
                 continue
             extremes = Range(float(array.min()), float(array.max()))
@@ -129,4 +142,10 @@ def _record_ranges(
         if name not in unbounded
     }
     described = f"percentile {percentile:g}" if method == "percentile" else method
-    return Profile(ranges, watching.checksums, tuple(watching.kept), described, count)
+    importance = {
+        name: tuple(float(f"{x:.3g}") for x in sums / sums.mean())
+        for (name, _), sums in squares.items()
+        if 0 < sums.mean() < math.inf
+    }
+    kept = tuple(watching.kept)
+    return Profile(ranges, watching.checksums, kept, described, count, importance=importance)

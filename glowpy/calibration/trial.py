@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from glowpy.compiler.compiler import Compiler
 from glowpy.compiler.specialising import Specialising
 from glowpy.data import Batch, ImageOptions, Samples
@@ -41,16 +43,20 @@ class Trial:
     def runs(
         self, activity: str, variants: Sequence[Variant]
     ) -> Iterator[tuple[Batch, list[dict[str, Array]]]]:
-        """Each batch, with each variant's outputs. State carries on unless the samples give it."""
+        """Each batch, with each variant's outputs.
+
+        State carries on unless the samples give it, but each sample starts with empty caches.
+        """
         executables = [Specialising(self.model.varied(each), self.compiler) for each in variants]
         size, done = self.batch_size, 0
+        empty = dict.fromkeys(self.model.growth.lengths, np.zeros((), np.int64))
         self.on_progress(f"{activity}: compiling")
         for batch in self.samples.batches(size):
             if self.limit and done + len(batch) > self.limit:
                 batch = batch[: self.limit - done]
             batch.refuse_nan()
             try:
-                outputs = [executable.run(batch.padded(size)) for executable in executables]
+                outputs = [each.run(empty | batch.padded(size)) for each in executables]
             except RunError as error:
                 raise UsageError(f"the model fails on {batch.place()}: {error}") from error
             yield batch, outputs

@@ -30,12 +30,16 @@ def open_bundle(flags: ModelFlags) -> Bundle | None:
 
 
 def open_model(flags: ModelFlags) -> SizedModel:
+    return driver.chosen_entry(open_models(flags), flags.entry)
+
+
+def open_models(flags: ModelFlags) -> dict[str, SizedModel]:
     if is_bundle(flags.path):
         raise UsageError(f"{flags.path} is a bundle, and this needs the model that it came from")
     show_activity(f"Reading {flags.path}")
-    model = driver.open_model(flags.path, flags)
+    models = driver.open_models(flags.path, flags)
     show_activity("Converting")
-    return model
+    return models
 
 
 def compiler_for(flags: ModelFlags, model: SizedModel) -> Compiler:

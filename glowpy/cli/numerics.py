@@ -26,7 +26,7 @@ def add_numerics(report: Report, model: SizedModel) -> None:
     numerics = model.variant
     if not isinstance(numerics, Numerics) or numerics == Numerics():
         return
-    _, summaries = numerics.summarised(with_defaults(model)[0].original())
+    summaries = numerics.latest or numerics.summarised(with_defaults(model)[0].original())[1]
     described = [
         {
             "type": summary.dtype.name,

@@ -13,7 +13,7 @@ from glowpy.bundle.expressions import encode
 from glowpy.cli.progress import show_activity
 from glowpy.graph import Symbol, TensorType
 from glowpy.graph.dims import is_unbound, range_text
-from glowpy.support.text import harmless, visible
+from glowpy.support.text import counted, harmless, visible
 
 
 @dataclass
@@ -44,14 +44,19 @@ class Report:
         self.add("Dimensions", table(rows), dimensions=described)
 
     def add_signature(self, signature: Signature) -> None:
-        self.add_tensors("inputs", signature.input_types)
+        types, growth = signature.input_types, signature.growth
+        self.add_tensors("inputs", {name: x for name, x in types.items() if name not in growth})
         self.add_tensors("outputs", signature.output_types)
         tensors = [*signature.inputs.items(), *signature.outputs.items()]
         ways = [(name, tensor.quantization) for name, tensor in tensors if tensor.quantization]
         rows = [[visible(n), f"scale {w.scale:.9g}, zero point {w.zero_point}"] for n, w in ways]
         self.add("Integers", table(rows), integers=[{"name": n, **asdict(w)} for n, w in ways])
         self.add_dimensions(signature.dimensions, signature.measured)
-        self.add("State", map(visible, signature.states), state=list(signature.states))
+        shown = [visible(name) for name in signature.states if name not in growth.caches]
+        if growth.caches:
+            size = bytes_text(sum(types[name].max_bytes for name in growth.caches))
+            shown.append(f"{counted(len(growth.caches), 'cache')}, of {size} in all")
+        self.add("State", shown, state=list(signature.states))
 
     def add_memory(self, signature: Signature) -> None:
         regions = {

@@ -1,6 +1,6 @@
 """A command's inputs and outputs: NumPy files, or random numbers."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from glowpy.graph import Array, Function, TensorType, dims
 from glowpy.graph.arrays import as_arrays, sizes_of
 from glowpy.graph.types import FLOATS
 from glowpy.loader import DeclaredInput
+from glowpy.ops.dynamic.growth import Growth
 from glowpy.runtime import Compiled
 from glowpy.runtime.memory import zero_states
 from glowpy.support.files import write_file
@@ -26,7 +27,8 @@ def function_and_inputs(
     """The function for the inputs that --input names or, given None, for random ones; and notes."""
     if arguments is None:
         function, notes = bounded(model)
-        return function, random_inputs({v.name: v.type for v in function.inputs}), notes
+        types = {x.name: x.type for x in function.inputs}
+        return function, random_inputs(types, Growth.of(function)), notes
     states = list(model.state.values())
     inputs = _read_inputs(arguments, model.model.inputs, states)
     model = model.with_shapes({n: x.shape for n, x in inputs.items() if n in model.model.defaults})
@@ -49,12 +51,15 @@ def bundle_inputs(loaded: Compiled, arguments: Iterable[str]) -> dict[str, Array
     return {name: np.asarray(x) for name, x in loaded.with_state(inputs, {}).items()}
 
 
-def random_inputs(types: Mapping[str, TensorType]) -> dict[str, Array]:
+def random_inputs(types: Mapping[str, TensorType], empty: Container[str] = ()) -> dict[str, Array]:
     """Seeded inputs at their largest. Integers are 0 or 1, which suits most indices and masks."""
     generator = np.random.default_rng(0)
     inputs = {}
     for name, type in types.items():
         shape = tuple(map(dims.upper_bound, type.shape))
+        if name in empty:
+            inputs[name] = np.zeros(shape, type.dtype)
+            continue
         is_float = type.dtype in FLOATS
         numbers = generator.standard_normal(shape) if is_float else generator.integers(0, 2, shape)
         inputs[name] = np.asarray(numbers).astype(type.dtype)

@@ -16,6 +16,7 @@ from glowpy.graph.composite import bodies_of, weights_of
 from glowpy.ir import Program, build_weights
 from glowpy.ir.link import link
 from glowpy.ir.weights import add_initial_state
+from glowpy.ops.dynamic.growth import Growth
 from glowpy.ops.dynamic.ranks import absent_axes
 from glowpy.passes.interface_scales import input_scales, output_scales
 from glowpy.plugins import find_backend
@@ -86,7 +87,7 @@ class Compiler:
             program = compile_function(function, self.backend, observe)
         program.input_scales = input_scales(function)
         program.output_scales = output_scales(function)
-        program.absent_axes = absent_axes(function)
+        program.absent_axes, program.growth = absent_axes(function), Growth.of(function)
         needed = sum(program.region_sizes.values())
         if needed > _ADDRESS_SPACE:
             raise UsageError(f"the model would need {needed:,} bytes; choose smaller sizes")

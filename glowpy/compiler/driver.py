@@ -15,10 +15,12 @@ from glowpy.compiler.partition import Partitioner
 from glowpy.compiler.specialising import Specialising
 from glowpy.errors import UsageError
 from glowpy.frontend import SizedModel
+from glowpy.frontend.encoders import open_entries
+from glowpy.frontend.sizing import check_names
 from glowpy.graph import Function, Module
 from glowpy.options import CodeOptions, CompileOptions, cpu_list, part_of, thread_count
 from glowpy.quantize import Numerics
-from glowpy.runtime import Runnable
+from glowpy.runtime import Compiled, Runnable
 from glowpy.spelling import spelled
 from glowpy.support.byte_counts import byte_count
 
@@ -26,12 +28,13 @@ from glowpy.support.byte_counts import byte_count
 def compile_model(source: object, options: CompileOptions) -> Runnable:
     """`source` is a model, or a dict of them by the names of their entries."""
     if isinstance(source, Mapping) and source:
-        sources = _named_entries(source, options)
-        options = replace(options, entry=next(iter(sources)))
-        if len(sources) > 1:
-            return _compile_entries(sources, options)
-        (source,) = sources.values()
-    model = open_model(source, options)
+        named = _named_entries(source, options)
+        options = replace(options, entry=next(iter(named)))
+        source = named if len(named) > 1 else next(iter(named.values()))
+    models = open_models(source, options)
+    if len(models) > 1:
+        return compile_entries(models, options)
+    (model,) = models.values()
     compiler, settled = compiler_or_partitioner(options, model.model.name), model.settled()
     if warning := settled.repeats_draws:
         logging.getLogger("glowpy").warning(warning)
@@ -65,9 +68,27 @@ def _recompile(
     return _compile_sized(model, model.settled(), compiler, source, options)
 
 
-def open_model(source: object, options: CompileOptions) -> SizedModel:
+def open_models(source: object, options: CompileOptions) -> dict[str, SizedModel]:
+    """By the names of their entries, which mean nothing if there is only one."""
     numerics = Numerics.of(options)
-    return SizedModel.open(source, options).varied(numerics)
+    if options.kv_cache is not None:
+        models = open_entries(source, options)
+    else:
+        sources = source if isinstance(source, Mapping) and source else {"": source}
+        models = {entry: SizedModel.open(each, options) for entry, each in sources.items()}
+    return {entry: model.varied(replace(numerics)) for entry, model in models.items()}
+
+
+def open_model(source: object, options: CompileOptions) -> SizedModel:
+    return chosen_entry(open_models(source, options), options.entry)
+
+
+def chosen_entry(models: Mapping[str, SizedModel], entry: str | None) -> SizedModel:
+    """By default the first."""
+    if len(models) == 1 or entry is None:
+        return next(iter(models.values()))
+    check_names([entry], models, "entry")
+    return models[entry]
 
 
 def compiler_for(options: CompileOptions, model_name: str, progress: Progress = silent) -> Compiler:
@@ -120,17 +141,20 @@ def _as_model(source: object) -> object:
     return module
 
 
-def _compile_entries(sources: Mapping[str, object], options: CompileOptions) -> Runnable:
+def compile_entries(
+    models: Mapping[str, SizedModel], options: CompileOptions, progress: Progress = silent
+) -> Compiled:
     if options.devices is not None:
         raise UsageError("a model with several entries cannot be split over devices")
-    models = {entry: open_model(source, options).settled() for entry, source in sources.items()}
+    options = replace(options, entry=options.entry or next(iter(models)))
+    chosen_entry(models, options.entry)
+    models = {entry: model.settled() for entry, model in models.items()}
     for entry, model in models.items():
         if names := [*(symbol.name for symbol in model.unbound), *model.unranked]:
             raise UsageError(
                 f"several entries need a bound on every size, but {entry!r} leaves open "
                 f"{', '.join(map(repr, names))}; give dims or shapes, here or to glowpy.load"
             )
-    compiler = compiler_or_partitioner(options, next(iter(models.values())).model.name)
-    assert isinstance(compiler, Compiler)
+    compiler = compiler_for(options, next(iter(models.values())).model.name, progress)
     bounds = {name: high for model in models.values() for name, high in model.bounds.items()}
     return compiler.compile_entries({entry: m.function for entry, m in models.items()}, bounds)

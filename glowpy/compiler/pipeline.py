@@ -18,6 +18,7 @@ from glowpy.ir.liveness import with_lifetimes
 from glowpy.ir.program import Instruction
 from glowpy.ir.schedule import schedule
 from glowpy.ir.updates import update_in_place
+from glowpy.ops.layers.blocks import PackedProduct
 from glowpy.passes import (
     Rule,
     absorb,
@@ -32,9 +33,12 @@ from glowpy.passes import (
     views,
 )
 from glowpy.passes.concats import extend_concats
+from glowpy.passes.heads import share_repeated_matrices
 from glowpy.passes.integers import blocks, conversions
+from glowpy.passes.integers.packing import Packer
 from glowpy.passes.integers.products import widen_product
 from glowpy.passes.rematerialize import rematerialize
+from glowpy.passes.slicing import hoist_slices
 
 Passes: TypeAlias = dict[str, Callable[[Function], Function]]
 IrPass: TypeAlias = Callable[[Program], None]
@@ -49,14 +53,17 @@ _SIMPLIFY = (*views.RULES, *constants.RULES, *algebra.RULES, *control.RULES)
 
 def graph_passes(backend: Backend) -> Passes:
     byte_type = backend.activation_codes
-    prepare = [*_SIMPLIFY, blocks.pack_table]
+    packing = Packer(backend.block_columns).rules(PackedProduct in backend.routines)
+    prepare = [*_SIMPLIFY, *packing, share_repeated_matrices, blocks.pack_table]
     prepare += [widen_product] * (byte_type is None)
     prepare += [conversions.lower_conversion] * (not backend.fuses_conversions)
+    lower = [blocks.skip_rounding] * backend.options.plain_arithmetic
     return {
-        "lower": partial(rewrite, rules=[integers.lowering_all_but(backend.routines)]),
+        "lower": partial(rewrite, rules=[*lower, integers.lowering_all_but(backend.routines)]),
         "keep conditions": lowering.keep_conditions,
         "simplify": partial(rewrite, rules=_SIMPLIFY),
         "use integers": partial(integers.use_integers, simplify=_SIMPLIFY, dtype=byte_type),
+        "hoist slices": hoist_slices,
         "choose layouts": partial(rewrite, rules=(*_SIMPLIFY, *layout.RULES)),
         "absorb": partial(absorb.absorb, simplify=_SIMPLIFY),
         LOWERED: extend_concats,
@@ -68,7 +75,7 @@ def graph_passes(backend: Backend) -> Passes:
 
 
 def _prepare(function: Function, backend: Backend, rules: Sequence[Rule]) -> Function:
-    """Weights in blocks become floats only once the backend's rules have passed them over."""
+    """Blocks are lowered only once packing and the backend's rules have passed them over."""
     rules = [*rules, *backend.rules(function)]
     function = rewrite(function, rules)
     has_blocks = any(blocks.lower_blocks.matches(node.op) for node in function.nodes)

@@ -20,6 +20,7 @@ from glowpy.frontend import SizedModel
 from glowpy.frontend.conversion import MOST_DEGREE
 from glowpy.graph import Array, Function, TensorType
 from glowpy.graph.arrays import as_arrays
+from glowpy.ops.dynamic.growth import Growth
 from glowpy.runtime import Memory, Runnable
 from glowpy.runtime.executable import UnrankedType
 from glowpy.runtime.workspace import NO_SIZE, SizeOverflowError
@@ -59,7 +60,11 @@ class Specialising(Runnable):
         return self._given or self._model.settled()
 
     @cached_property
-    def inputs(self) -> dict[str, TensorType | UnrankedType]:  # type: ignore[override]
+    def growth(self) -> Growth:  # type: ignore[override]
+        return self._settled.growth
+
+    @cached_property
+    def input_types(self) -> dict[str, TensorType | UnrankedType]:  # type: ignore[override]
         model = self._settled
         ranked = replace(model, shapes={name: x or () for name, x in model.shapes.items()})
         unranked = {name: UnrankedType(ranked.types[name].dtype) for name in model.unranked}

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from glowpy.errors import UnsupportedError, UsageError
+from glowpy.frontend.wrapping import update_name
 from glowpy.graph import Dim, Function, Module, Symbol, Value, dims
 from glowpy.graph.tracing import current_scope
-from glowpy.loader import DeclaredInput, Model
+from glowpy.loader import DeclaredInput, Model, Outline
 
 
 class ModuleModel(Model):
@@ -15,7 +16,10 @@ class ModuleModel(Model):
         self.inputs = {value.name: _declared(value) for value in self._function.inputs}
         self.symbols = self._function.symbols
         self.outputs = list(self._function.outputs)
-        self.state = {_update_name(value): value.name for value in self._function.updates}
+        self.state = {update_name(value.name): value.name for value in self._function.updates}
+
+    def outline(self, outputs: Sequence[str] | None = None) -> Outline:
+        return Outline(outputs or self.outputs)
 
     def convert(
         self, inputs: Mapping[str, Value], outputs: Sequence[str] | None = None
@@ -42,15 +46,11 @@ class ModuleModel(Model):
     def _cut_at(self, outputs: Sequence[str]) -> Function:
         whole = self._function
         named = {value.name: value for value in whole.users if value.name} | whole.outputs
-        named |= {_update_name(state): value for state, value in whole.updates.items()}
+        named |= {update_name(state.name): value for state, value in whole.updates.items()}
         for name in outputs:
             if name not in named:
                 raise UsageError(f"the module has no tensor named {name!r}")
         return whole.replace(outputs={name: named[name] for name in outputs}, updates={})
-
-
-def _update_name(state: Value) -> str:
-    return f"next {state.name}"
 
 
 def _declared(value: Value) -> DeclaredInput:

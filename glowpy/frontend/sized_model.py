@@ -9,16 +9,19 @@ from functools import cached_property
 from glowpy.errors import GlowError, ShapeError, UnboundSizeError, UsageError
 from glowpy.frontend.batching import BatchedModel, has_fixed_batch
 from glowpy.frontend.conversion import Conversion, convert
+from glowpy.frontend.decoders import CachingModel, DecoderModel
+from glowpy.frontend.growing import GrowingModel, growing_axes, may_grow
 from glowpy.frontend.module_model import ModuleModel
 from glowpy.frontend.sizing import check_names, choose_shapes
 from glowpy.frontend.sources import described, parse_model
-from glowpy.frontend.state import check_state, updates_of, with_state
-from glowpy.frontend.wrapping import COUNTER, NEXT_COUNTER, SeededModel
+from glowpy.frontend.state import check_state, expanded, updates_of, with_state
+from glowpy.frontend.wrapping import COUNTER, NEXT_COUNTER, SeededModel, WrappedModel
 from glowpy.graph import Array, Dim, DType, Function, Shape, Sizes, Symbol, TensorType, dims
 from glowpy.graph.arrays import sizes_of
 from glowpy.graph.composite import weights_of
 from glowpy.graph.dims import is_unbound, range_text
 from glowpy.loader import Model
+from glowpy.ops.dynamic.growth import Growth
 from glowpy.options import ModelOptions
 from glowpy.spelling import spelled
 from glowpy.support.mapped import spilling
@@ -28,6 +31,9 @@ class Variant:
     """A change to a model, made anew to its function at each size. This one changes nothing."""
 
     def input_type(self, declared: DType) -> DType:
+        return declared
+
+    def cache_type(self, declared: DType) -> DType:
         return declared
 
     def check(self, function: Function) -> None:
@@ -63,10 +69,14 @@ class SizedModel:
 
     @staticmethod
     def _of(parsed: Model, options: ModelOptions) -> SizedModel:
-        model, outputs, state = described(parsed, options), options.outputs, options.state or {}
-        own = model.symbols if isinstance(model, ModuleModel) else []
+        options = replace(options, state=expanded(options.state or {}, parsed.inputs))
+        model = _with_cache(described(parsed, options), options)
+        outputs, state, own = options.outputs, options.state or {}, []
+        if isinstance(model, ModuleModel | CachingModel):
+            state, own = {**model.state, **state}, model.symbols
         if isinstance(model, ModuleModel) and model.state:
-            outputs, state = outputs or model.outputs, {**model.state, **state}
+            outputs = outputs or model.outputs
+        axes = model.growing_axes if isinstance(model, CachingModel) else None
         check_state(state, model.inputs)
         if options.batch is not None and has_fixed_batch(model.inputs):
             model = BatchedModel(model, model.inputs)
@@ -77,7 +87,17 @@ class SizedModel:
         sized = SizedModel(
             model, choice.shapes, outputs, state, choice.bounds, tuple(choice.bounds)
         )
-        return replace(sized, clashes=choice.clashes, origin=(parsed, options))
+        return replace(sized, clashes=choice.clashes, origin=(parsed, options))._grown(axes)
+
+    def _grown(self, axes: Mapping[str, int] | None) -> SizedModel:
+        """This model with caches for the states that grow. Unless given, converting shows which."""
+        sizes = (dim for name in self.state.values() for dim in self.shapes[name] or ())
+        if axes is None and any(map(may_grow, sizes)) and (draft := self.draft()):
+            axes = growing_axes(draft, self.state)
+        if not axes:
+            return self
+        model = GrowingModel(self.model, self.shapes, self.state, axes)
+        return replace(self, model=model, shapes=model.shapes, state=model.state)
 
     def with_shapes(self, shapes: Mapping[str, Sequence[int]]) -> SizedModel:
         """The model as it was opened, had these inputs been given these shapes too."""
@@ -122,12 +142,21 @@ class SizedModel:
         types = self._declared_types()
         for name in types.keys() - self.state.values():
             types[name] = replace(types[name], dtype=self.variant.input_type(types[name].dtype))
+        for name in self.model.caches if isinstance(self.model, GrowingModel) else ():
+            types[name] = replace(types[name], dtype=self.variant.cache_type(types[name].dtype))
         return types
 
     @property
     def guessed(self) -> Mapping[str, int]:
         """A trial bound for each size that data decides and that has none."""
         return self._conversion.findings.guessed
+
+    @property
+    def growth(self) -> Growth:
+        draft = self.draft() if self.state else None
+        return (
+            Growth.of(draft.replace(updates=updates_of(draft, self.state))) if draft else Growth()
+        )
 
     @property
     def repeats_draws(self) -> str | None:
@@ -163,7 +192,9 @@ class SizedModel:
         """That function before the variant changes it."""
         self._verify_names()
         function = with_state(self._conversion.function, self.state)
-        unwanted = set(self.state).difference(self.outputs or self.state) | {NEXT_COUNTER}
+        unwanted = set(self.state).difference(self.outputs or self.state)
+        if isinstance(self.model, WrappedModel):
+            unwanted |= self.model.internal.difference(self.outputs or ())
         outputs = {name: y for name, y in function.outputs.items() if name not in unwanted}
         return function.replace(outputs=outputs)
 
@@ -309,3 +340,14 @@ class SizedModel:
                 f"but their ranges are {range_text(a)} and {range_text(b)}"
             )
         return Symbol(name, low, high)
+
+
+def _with_cache(model: Model, options: ModelOptions) -> Model:
+    if options.kv_cache is None:
+        for name in ("all_logits", "encoder"):
+            if getattr(options, name):
+                raise UsageError(f"{spelled(name)} needs {spelled('kv_cache')}")
+        return model
+    if isinstance(model, CachingModel):
+        return model
+    return DecoderModel(model, options.kv_cache, options.all_logits)

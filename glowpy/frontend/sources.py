@@ -35,6 +35,8 @@ def described(model: Model, options: ModelOptions) -> Model:
 
 def parse_model(source: object) -> Model:
     """Open a path, a pair of them, a `Module`, or a model in memory."""
+    if isinstance(source, Model):
+        return source
     if isinstance(source, Module):
         return ModuleModel(source)
     if isinstance(source, str | os.PathLike):

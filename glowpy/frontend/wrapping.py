@@ -10,7 +10,14 @@ from glowpy.graph.tracing import current_scope
 from glowpy.graph.types import INT64
 from glowpy.loader import DeclaredInput, Model, Outline
 
-COUNTER, NEXT_COUNTER = "random_counter", "next random_counter"
+
+def update_name(state: str) -> str:
+    """For a state's new value, where no output of the model's is that."""
+    return f"next {state}"
+
+
+COUNTER = "random_counter"
+NEXT_COUNTER = update_name(COUNTER)
 
 
 class WrappedModel(Model):
@@ -19,6 +26,8 @@ class WrappedModel(Model):
     def __init__(self, model: Model) -> None:
         self.model, self.name = model, model.name
         self.inputs, self.defaults = dict(model.inputs), model.defaults
+        self.internal: set[str] = set(model.internal if isinstance(model, WrappedModel) else ())
+        """The outputs that only update a state."""
 
     def outline(self, outputs: Sequence[str] | None = None) -> Outline:
         return self.model.outline(outputs)
@@ -34,6 +43,7 @@ class SeededModel(WrappedModel):
         if COUNTER in model.inputs:
             raise UsageError(f"the model's own input {COUNTER!r} leaves no name for a seed's state")
         self._seed, self.inputs[COUNTER] = int(seed), DeclaredInput(INT64, ())
+        self.internal.add(NEXT_COUNTER)
 
     def convert(
         self, inputs: Mapping[str, Value], outputs: Sequence[str] | None = None

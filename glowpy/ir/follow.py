@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from glowpy.errors import RunError, Status
+from glowpy.errors import RunError
 from glowpy.graph import Sizes, Symbol, dims
 from glowpy.ir.nesting import Block, Nest, nested
 from glowpy.ir.program import (
@@ -36,7 +36,7 @@ def follow(
                     yield item
                 case Check(condition) if not condition.holds(sizes):
                     needer = item.origin or "the model"
-                    raise RunError(Status.BAD_DIMENSION, f"{needer} needs {condition}")
+                    raise RunError(item.status, f"{needer} needs {condition}")
                 case Measure(symbol):
                     assign(symbol, size := read(item))
                     symbol.checked(size)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from glowpy.errors import Status
 from glowpy.graph import Condition, Constant, Dim, Function, Node, Symbol, TensorType, Value, dims
 from glowpy.graph.types import INT64
 from glowpy.ir.kernel import Kernel
@@ -26,8 +27,9 @@ from glowpy.ir.program import (
 )
 from glowpy.ops.axes import replaced
 from glowpy.ops.control import If, Loop
+from glowpy.ops.dynamic.growth import cache_updates
 from glowpy.ops.joining import Concat
-from glowpy.ops.views import Layout, Reshape, Slice, ViewOp
+from glowpy.ops.views import Broadcast, Layout, Reshape, Slice, ViewOp
 
 
 def generate(function: Function) -> Program:
@@ -41,11 +43,21 @@ def generate(function: Function) -> Program:
         block.declare(symbol)
         block.emit(Check(Condition(symbol.low, "<=", symbol.dim)))
         block.emit(Check(Condition(symbol.dim, "<=", symbol.high)))
-    results = block.run(function, [inputs[x.name].whole for x in function.inputs])
+    places = {x: inputs[x.name].whole for x in function.updates}
+    updates, capacities = dict(function.updates), []
+    for update in cache_updates(function):
+        cache, axis = update.cache, update.axis
+        updates[cache] = update.rows
+        places[cache] = _part_of(places[cache], axis, 0, update.rows.shape)
+        capacities.append(Condition(update.length, "<=", cache.shape[axis]))
+        if update.held:
+            block.homes[update.rows] = places[cache]
+    checks = [Check(x, Status.CACHE_FULL) for x in dict.fromkeys(capacities) if not x.always]
+    given = [inputs[x.name].whole for x in function.inputs]
+    results = block.run(function.replace(updates=updates), given, checks)
     for result, (name, buffer) in zip(results, outputs.items(), strict=True):
         block.copy(result, buffer.whole, name)
-    states = [inputs[x.name].whole for x in function.updates]
-    block.assign(list(map(block.view, function.updates.values())), states, "")
+    block.assign(list(map(block.view, updates.values())), list(places.values()), "")
     return program
 
 
@@ -56,15 +68,20 @@ class _Block:
         self._program, self._constants = program, constants
         self._views: dict[Value, View] = {}
         self._dense_copies: dict[View, View] = {}
+        self.homes: dict[Value, View] = {}
+        """For a concatenation that extends a cache, the rows of that cache."""
 
-    def run(self, function: Function, inputs: Sequence[View]) -> list[View]:
+    def run(
+        self, function: Function, inputs: Sequence[View], first: Sequence[Check] = ()
+    ) -> list[View]:
         self._views.update(zip(function.inputs, inputs, strict=True))
         # Each condition is checked as soon as the last of its dimensions is known.
         order = {symbol: position for position, symbol in enumerate(function.measures)}
         checks: dict[int, list[Check]] = {}
-        for condition, origin in function.conditions.items():
-            last = max((order.get(symbol, -1) for symbol in condition.symbols), default=-1)
-            checks.setdefault(last, []).append(Check(condition, origin=origin))
+        own = (Check(condition, origin=origin) for condition, origin in function.conditions.items())
+        for check in (*first, *own):
+            last = max((order.get(symbol, -1) for symbol in check.condition.symbols), default=-1)
+            checks.setdefault(last, []).append(check)
         self.emit(*checks.get(-1, ()))
         for item in function.schedule:
             if isinstance(item, Symbol):
@@ -90,7 +107,7 @@ class _Block:
         self._program.dimensions.setdefault(symbol, slot)
 
     def copy(self, source: View, destination: View, origin: str, kind: type[Copy] = Copy) -> None:
-        if 0 not in source.shape:
+        if 0 not in source.shape and source != destination:
             self.emit(kind(destination, inputs=(source,), origin=origin))
 
     def assign(self, sources: Sequence[View], variables: Sequence[View], origin: str) -> None:
@@ -107,7 +124,7 @@ class _Block:
             view = operands[0].through(op) or self._dense(operands[0], node.origin).through(op)
             assert view is not None
             return [view]
-        results = [Buffer(value.name, value.type).whole for value in node.results]
+        results = [self.homes.get(y) or Buffer(y.name, y.type).whole for y in node.results]
         match op:
             case Kernel():
                 self._call(op, operands, results[0], node.origin)
@@ -130,11 +147,21 @@ class _Block:
             self.copy(source, self._dense_copies[source], origin, kind)
         return self._dense_copies[source]
 
+    def _readable(self, kernel: Kernel, position: int, view: View, origin: str) -> View:
+        """The operand, or else a copy: if the kernel allows, one that repeats no element."""
+        if kernel.can_read(position, view.layout):
+            return view
+        steps = zip(view.shape, view.layout.strides, strict=True)
+        once = tuple(1 if step == 0 else size for size, step in steps)
+        repeat = Broadcast(view.shape)
+        if once != view.shape and kernel.can_read(position, repeat.view(Layout.dense(once))):
+            copy = self._dense(_part_of(view, 0, 0, once), origin).through(repeat)
+            assert copy is not None
+            return copy
+        return self._dense(view, origin)
+
     def _call(self, kernel: Kernel, operands: list[View], result: View, origin: str) -> None:
-        inputs = tuple(
-            view if kernel.can_read(position, view.layout) else self._dense(view, origin)
-            for position, view in enumerate(operands)
-        )
+        inputs = tuple(self._readable(kernel, *each, origin) for each in enumerate(operands))
         scratch_type = TensorType(np.dtype(np.uint8), (kernel.scratch_bytes,))
         scratch = Buffer("scratch", scratch_type) if kernel.scratch_bytes else None
         if 0 not in result.shape:

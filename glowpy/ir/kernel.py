@@ -11,6 +11,7 @@ from glowpy.graph import Dim, Node, Op, TensorType, Value, dims
 from glowpy.graph.types import INTEGERS
 from glowpy.ops.arrays.selection import TakeAlong
 from glowpy.ops.indexing import Gather, Scatter
+from glowpy.ops.layers.blocks import PackedProduct
 from glowpy.ops.linalg import MatMul
 from glowpy.ops.reductions import Reduce
 from glowpy.ops.views import Broadcast, Layout, ViewOp
@@ -96,6 +97,8 @@ def _flops(node: Node) -> Dim:
     match node.op:
         case MatMul() | Convolution():
             return 2 * size * product_depth(node)
+        case PackedProduct() as product:
+            return 2 * size * product.depth(node.operands[1])
         case WindowReduce(window=window):
             return size * dims.product(window.size)
         case ViewOp():

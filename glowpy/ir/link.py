@@ -8,6 +8,7 @@ import numpy as np
 from glowpy.errors import UsageError
 from glowpy.ir.program import ALIGNMENT, Buffer, Program, Region
 from glowpy.ir.weights import HEADER_SIZE
+from glowpy.ops.dynamic.growth import Growth
 from glowpy.passes.interface_scales import Quantization
 
 
@@ -27,11 +28,13 @@ def link(entries: Mapping[str, Program]) -> Program:
         Region.ARENA: max(program.region_sizes[Region.ARENA] for program in programs),
     }
     initial = {name: buffer for program in programs for name, buffer in program.initial.items()}
+    growths = [program.growth for program in programs]
     for program in programs:
         if any(buffer.offset != initial[name].offset for name, buffer in program.initial.items()):
             raise UsageError("the entries give the same state different initial values")
         program.region_sizes = sizes
         program.states = frozenset(states & program.inputs.keys())
+        program.growth = Growth.shared(growths, program.inputs)
         program.initial = {name: initial[name] for name in program.inputs if name in initial}
     return Program(
         inputs={},

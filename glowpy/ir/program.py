@@ -7,8 +7,10 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Self, TypeAlias
 
+from glowpy.errors import Status
 from glowpy.graph import Array, Condition, Dim, DType, Shape, Symbol, TensorType, dims
 from glowpy.ir.kernel import Kernel
+from glowpy.ops.dynamic.growth import Growth
 from glowpy.ops.views import Layout, ViewOp
 from glowpy.passes.interface_scales import Quantization
 
@@ -150,9 +152,10 @@ class Call(Step):
 
 @dataclass(eq=False)
 class Check(Action):
-    """Stop with `Status.BAD_DIMENSION` unless the condition holds."""
+    """Stop unless the condition holds."""
 
     condition: Condition
+    status: Status = Status.BAD_DIMENSION
 
 
 @dataclass(eq=False)
@@ -223,6 +226,7 @@ class Program:
     """If it was linked from several programs: those, whose instructions it holds in turn."""
     absent_axes: dict[str, Symbol] = field(default_factory=dict)
     """For an output whose rank varies, the dimension whose bits mark the axes that it lacks."""
+    growth: Growth = field(default_factory=Growth)
 
     @property
     def actions(self) -> list[Action]:

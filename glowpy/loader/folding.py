@@ -1,9 +1,16 @@
 """Working out, while loading, the tensors that decide shapes, axes and branches."""
 
+import numpy as np
+
+from glowpy import ops
 from glowpy.errors import RunError, UnsupportedError, VariesWithInputError
-from glowpy.graph import Array, Constant, ControlFlow, Node, Placeholder, Value
+from glowpy.graph import Array, Constant, ControlFlow, Node, Placeholder, Value, dims
 from glowpy.graph.function import topological_order
+from glowpy.graph.types import INT32, INT64
 from glowpy.loader.symbolic import NoExpressionError, evaluate_symbolically
+from glowpy.ops.elementwise import Cast
+from glowpy.ops.reductions import Reduce
+from glowpy.ops.views import Broadcast
 from glowpy.passes.constants import folding_cost
 from glowpy.support import limits
 
@@ -68,6 +75,9 @@ class Folder:
         return varies(value)
 
     def _evaluate(self, node: Node) -> None:
+        if (count := self._count_of_ones(node)) is not None:
+            self._arrays[node.result] = count
+            return
         failure = next((self._failures[x] for x in node.operands if x in self._failures), None)
         if isinstance(node.op, ControlFlow):
             failure = f"node {node.origin!r} branches or loops at run time"
@@ -87,6 +97,20 @@ class Folder:
                 self._arrays.update(zip(node.results, results, strict=True))
                 return
         self._failures.update(dict.fromkeys(node.results, failure))
+
+    def _count_of_ones(self, node: Node) -> Array | None:
+        """The sum of a mask of ones is its length, even where that is chosen at run time."""
+        is_sum = isinstance(node.op, Reduce) and node.op.combine == ops.add
+        if not is_sum or node.result.dtype not in (INT32, INT64) or not node.result.type.is_fixed:
+            return None
+        (mask,) = node.operands
+        count = mask.size // node.result.size
+        while isinstance(mask.op, Cast | Broadcast):
+            (mask,) = mask.operands
+        known = mask.array if isinstance(mask, Constant) else self._arrays.get(mask)
+        if isinstance(count, int) or known is None or not (known == 1).all():
+            return None
+        return np.full(dims.fixed_shape(node.result.shape), count, object)
 
     def _pay_for(self, node: Node) -> bool:
         if not all(x.type.is_fixed for x in node.results):

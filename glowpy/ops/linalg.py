@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from glowpy.graph import Array, DType, Gradients, Primitive, TensorType, Value, require
-from glowpy.graph.types import BYTES, FLOAT64, INT8, INT32, INT64, NUMBERS, widened
+from glowpy.graph.types import BYTES, FLOAT32, FLOAT64, HALVES, INT8, INT32, INT64, NUMBERS, widened
 from glowpy.ops.arrays.shaping import broadcast_shapes, broadcast_to, expand_dims, moveaxis, squeeze
 from glowpy.ops.elementwise import Operand, as_values
 
@@ -19,6 +19,8 @@ def has_wide_sums(left: DType, right: DType) -> bool:
 def product_type(left: DType, right: DType) -> DType | None:
     if has_wide_sums(left, right):
         return INT32
+    if left == FLOAT32 and right in HALVES:  # Only a backend's own rules make such a product.
+        return FLOAT32
     return left if left == right and left in NUMBERS else None
 
 

@@ -212,3 +212,16 @@ class Expect(ViewOp):
 
     def undo(self, shape: Shape) -> ViewOp:
         return Expect(shape)
+
+
+class Sealed(ViewOp):
+    """The operand itself, hidden from constant folding, so that packed weights stay packed."""
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x
+
+    def evaluate(self, x: Array) -> Array:
+        return x
+
+    def view(self, layout: Layout) -> Layout:
+        return layout

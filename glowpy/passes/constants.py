@@ -12,7 +12,7 @@ from glowpy.graph.function import evaluate_node
 from glowpy.ops.elementwise import full
 from glowpy.ops.joining import Concat
 from glowpy.ops.linalg import MatMul
-from glowpy.ops.views import Broadcast, ViewOp
+from glowpy.ops.views import Broadcast, Sealed, ViewOp
 from glowpy.ops.windows import Convolution, WindowReduce
 from glowpy.passes.rewrite import rule
 from glowpy.support import limits
@@ -46,7 +46,7 @@ def evaluated(node: Node) -> Constant | None:
         if array is None or not operand.type.is_fixed:
             return None
         arrays.append(array)
-    if not node.result.type.is_fixed or node.op.symbols:
+    if not node.result.type.is_fixed or node.op.symbols or isinstance(node.op, Sealed):
         return None
     if folding_cost(node) > limits.FOLDED.most + max((array.size for array in arrays), default=0):
         return None

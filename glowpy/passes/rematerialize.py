@@ -62,15 +62,15 @@ def _masks(function: Function) -> dict[Value, int]:
             costs[node.result] = costs[operands[0]]
         elif isinstance(op, Cast | Where) or op in _CHEAP or (isinstance(op, Map) and op.is_test):
             is_large = dims.upper_bound(node.result.size) >= _LEAST_MASK_ELEMENTS
-            if is_large and all(x in costs or _is_small(x) for x in operands):
+            if is_large and all(x in costs or _is_small(x, x) for x in operands):
                 costs[node.result] = 1 + sum(costs.get(x, 0) for x in operands)
         if costs.get(node.results[0], 0) > _MOST_OPERATIONS:
             del costs[node.result]
     return costs
 
 
-def _is_small(x: Value) -> bool:
-    return dims.upper_bound(compact(x).size) * _LEAST_GROWTH <= dims.upper_bound(x.size)
+def _is_small(x: Value, mask: Value) -> bool:
+    return dims.upper_bound(compact(x).size) * _LEAST_GROWTH <= dims.upper_bound(mask.size)
 
 
 def _remade(
@@ -85,7 +85,7 @@ def _remade(
         viewed = functools.reduce(lambda x, view: view(x), [op, *seen], given)
         merged = rewrite(Function((), numbered([viewed])), (*views.RULES, *constants.RULES))
         (result,) = merged.substitute({given: source}).results
-        return result if _is_small(result) else None
+        return result if _is_small(result, value) else None
     if isinstance(op, ViewOp):
         return _remade(value.operands[0], [op, *seen], masks, new)
     operands = [_remade(x, seen, masks, new) for x in value.operands]

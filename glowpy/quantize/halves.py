@@ -11,6 +11,7 @@ from glowpy import ops
 from glowpy.graph import Constant, DType, Value, origin
 from glowpy.graph.types import FLOAT16, FLOAT32
 from glowpy.ops.arrays.tiling import along
+from glowpy.quantize.caches import is_narrow_cache
 from glowpy.quantize.narrowing import Format, origin_of
 from glowpy.quantize.network import Layer, Network
 
@@ -21,6 +22,8 @@ def half_obstacles(network: Network, dtype: DType) -> dict[Layer, str]:
     for layer in network.layers:
         if layer.node.result.dtype != FLOAT32:
             reasons[layer] = f"the model computes it in {layer.node.result.dtype.name}"
+        elif any(map(is_narrow_cache, layer.data)):
+            reasons[layer] = "it reads a cache, which has 16 bits"
         elif layer.weights_at is not None and not _fits(layer, dtype):
             reasons[layer] = f"its weights lie outside the range of {dtype.name}"
     return reasons | network.obstacles()

@@ -37,6 +37,10 @@ class Profile:
     samples: int = 0
     source: str = field(default="the profile", compare=False)
     """How errors refer to it."""
+    importance: Mapping[str, Sequence[float]] = field(
+        default_factory=dict, kw_only=True, repr=False
+    )
+    """For each input of a matrix of weights, the relative mean squares along its last axis."""
 
     def quantization(self, tensor: str, schema: Schema = "asymmetric") -> Quantization:
         """The scale and zero point of an input or an output that is int8."""
@@ -58,6 +62,7 @@ class Profile:
             "keep_float": list(self.keep_float),
             "ranges": {name: {"min": r[0], "max": r[1]} for name, r in self.ranges.items()},
             "checksums": dict(self.checksums),
+            "importance": {name: " ".join(map(repr, x)) for name, x in self.importance.items()},
         }
         write_file(Path(path), f"{json.dumps(document, indent=2)}\n".encode())
 
@@ -99,7 +104,8 @@ def _parse(document: Any, source: str) -> Profile:
     _expect(isinstance(checksums, dict), '"checksums" must hold a text for each layer\'s name')
     are_names = isinstance(kept, list) and all(isinstance(name, str) for name in kept)
     _expect(are_names, '"keep_float" must be a list of names')
-    samples = document.get("samples")
+    samples, importance = document.get("samples"), document.get("importance") or {}
+    _expect(isinstance(importance, dict), '"importance" must hold a text for each tensor\'s name')
     return Profile(
         {name: _parse_range(name, span) for name, span in ranges.items()},
         checksums,
@@ -107,7 +113,18 @@ def _parse(document: Any, source: str) -> Profile:
         str(document.get("method", "")),
         samples if isinstance(samples, int) else 0,
         source,
+        importance={name: _parse_importance(name, text) for name, text in importance.items()},
     )
+
+
+def _parse_importance(name: str, text: Any) -> tuple[float, ...]:
+    problem = f"the importance of {name!r} must be a text of numbers from 0 up"
+    try:
+        numbers = tuple(map(float, text.split()))
+    except (AttributeError, ValueError):
+        raise ValueError(problem) from None
+    _expect(all(0 <= number <= _LARGEST for number in numbers), problem)
+    return numbers
 
 
 def _parse_range(name: str, span: Any) -> Range:

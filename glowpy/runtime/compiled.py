@@ -15,7 +15,7 @@ from glowpy.backend import Engine
 from glowpy.bundle import Build, Bundle, write_bundle
 from glowpy.device import DeviceEngine
 from glowpy.device.dlpack import host_or_device_array
-from glowpy.errors import BundleError, RunError
+from glowpy.errors import BundleError, RunError, Status
 from glowpy.graph import Array, dims
 from glowpy.graph.arrays import as_arrays
 from glowpy.ir import new_region
@@ -25,6 +25,7 @@ from glowpy.runtime.device_workspace import DeviceWorkspace
 from glowpy.runtime.executable import Runnable, Shared
 from glowpy.runtime.memory import Memory, aligned_copy
 from glowpy.runtime.workspace import HostWorkspace
+from glowpy.spelling import spelled
 from glowpy.support.mapped import is_mapped
 
 
@@ -41,14 +42,15 @@ class Compiled(Runnable):
         signature = build.signature
         super().__init__(signature.states, shared or Shared(weights))
         self.build, self.threads, self._engine = build, threads, engine
-        self.inputs, self.outputs = signature.input_types, signature.output_types
+        self.input_types, self.outputs = signature.input_types, signature.output_types
+        self.growth = signature.growth
         self.is_foreign = engine.is_foreign
         self.clock = engine.clock if isinstance(engine, DeviceEngine) else perf_counter
         """In seconds, for timing the steps that `execute` reports."""
         states = {name for entry in build.entries.values() for name in entry.states}
         self._keeps_state = bool(states)
         # An entry that does not read a state sets it with an output of that name.
-        self._assigned = states.intersection(self.outputs).difference(self.inputs)
+        self._assigned = states.intersection(self.outputs).difference(self.input_types)
         self._others: dict[str, Compiled] = {}
         if build.other_entries and not shared:
             first = Compiled(build, engine, weights, threads, self._shared)
@@ -98,19 +100,33 @@ class Compiled(Runnable):
         workspace = memory.workspaces.get(self) or self._new_workspace(memory)
         try:
             if isinstance(workspace, HostWorkspace):
-                arrays = as_arrays(self.inputs, inputs)
+                arrays = as_arrays(self.input_types, inputs)
                 outputs = workspace.run(self._shared.weights, arrays, self.threads, on_step)
             else:
                 assert self._shared.weights is not None
-                arrays = as_arrays(self.inputs, inputs, host_or_device_array)
+                arrays = as_arrays(self.input_types, inputs, host_or_device_array)
                 outputs = workspace.run(self._shared.weights, arrays)
-        except RunError:
+        except RunError as error:
+            if detail := self._cause(error.status, inputs):
+                raise RunError(error.status, detail) from None
             if overflow := workspace.overflow():
                 raise overflow from None
             raise
         for name in self._assigned:
             memory.state[name] = aligned_copy(np.asarray(outputs[name]))
         return outputs
+
+    def _cause(self, status: Status, inputs: Mapping[str, ArrayLike]) -> str:
+        """What a model with a cache can add to a status."""
+        lengths = self.growth.lengths
+        if status is Status.CACHE_FULL and lengths:
+            held = " and ".join(f"{np.asarray(inputs[x])} of {lengths[x]}" for x in lengths)
+            return (
+                f"it holds {held} rows; rewind it, or compile with a larger {spelled('kv_cache')}"
+            )
+        if status is Status.BAD_INDEX and lengths:
+            return "a token is not in the vocabulary, or its position is past the model's last"
+        return ""
 
     def _new_workspace(self, memory: Memory) -> HostWorkspace | DeviceWorkspace:
         engine, signature = self._engine, self.build.signature

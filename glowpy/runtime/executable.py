@@ -6,13 +6,17 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from types import MappingProxyType
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from glowpy.errors import UsageError
 from glowpy.graph import Array, DType, TensorType
-from glowpy.runtime.memory import Memory, zero_states
+from glowpy.ops.dynamic.growth import Growth
+from glowpy.runtime.memory import Memory, zero_states, zeros_in_one_region
+from glowpy.spelling import spelled
 
 
 @dataclass(frozen=True)
@@ -59,8 +63,23 @@ class Context:
 
     def reset(self) -> None:
         """Start again from the initial state."""
+        state, caches = self._memory.state, self._executable.growth.caches
         with self._memory.lock:
-            self._memory.state.clear()
+            for name in state.keys() - caches:  # With no length, what a cache holds means nothing.
+                del state[name]
+
+    def rewind(self, length: int) -> None:
+        """Keep the first `length` rows of the caches: with `kv_cache`, so many tokens."""
+        state, names = self._memory.state, self._executable.growth.lengths
+        if not names:
+            raise UsageError(
+                f"the model has no cache to rewind; compile it with {spelled('kv_cache')}"
+            )
+        with self._memory.lock:
+            held = min(int(np.asarray(state.get(name, 0))) for name in names)
+            if not isinstance(length, int | np.integer) or not 0 <= length <= held:
+                raise UsageError(f"cannot rewind to {length!r}, as the cache holds {held}")
+            state.update({name: np.array(length, np.int64) for name in names})
 
 
 @dataclass(eq=False)
@@ -80,6 +99,10 @@ class Runnable(Executable):
     fallback: Callable[[Mapping[str, ArrayLike]], Runnable | None] | None = None
     """For inputs that `execute` refuses, another compilation that takes them, if there is one."""
 
+    growth: Growth
+    input_types: Mapping[str, TensorType | UnrankedType]
+    """With the caches and their lengths, which `inputs` leaves out."""
+
     def __init__(self, states: Collection[str], shared: Shared | None = None) -> None:
         self.states, self._state_names = states, set(states)
         self._shared = shared or Shared()
@@ -88,6 +111,10 @@ class Runnable(Executable):
     @abstractmethod
     def execute(self, memory: Memory, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """Run on inputs that include the states. Only success changes `memory.state`."""
+
+    @cached_property
+    def inputs(self) -> dict[str, TensorType | UnrankedType]:  # type: ignore[override]
+        return {name: type for name, type in self.input_types.items() if name not in self.growth}
 
     @property
     def initial_state(self) -> Mapping[str, Array]:
@@ -117,8 +144,16 @@ class Runnable(Executable):
     def run_with_state(self, memory: Memory, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         with memory.lock:
             if self.states and isinstance(inputs, Mapping):  # `execute` refuses anything else.
+                if not memory.state.keys() >= self._state_names:
+                    self._allocate_caches(memory)
                 inputs = self.with_state(inputs, memory.state)
             return self._execute_or_fall_back(memory, inputs)
+
+    def _allocate_caches(self, memory: Memory) -> None:
+        missing = {n: self.input_types[n] for n in self.growth.caches if n not in memory.state}
+        memory.state |= zeros_in_one_region(
+            {name: x for name, x in missing.items() if isinstance(x, TensorType) and x.is_fixed}
+        )
 
     def _execute_or_fall_back(
         self, memory: Memory, inputs: Mapping[str, ArrayLike]
@@ -140,5 +175,5 @@ class Runnable(Executable):
         given = {**{name: known[name] for name in self.states if name in known}, **inputs}
         if all(name in given for name in self.states):
             return given
-        types = {name: type for name, type in self.inputs.items() if isinstance(type, TensorType)}
+        types = {name: x for name, x in self.input_types.items() if isinstance(x, TensorType)}
         return given | zero_states(types, self.states, given)

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Collection, Mapping
+from itertools import accumulate
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -16,6 +17,7 @@ from glowpy.graph import Array, TensorType, dims
 from glowpy.graph.arrays import as_arrays, sizes_of
 from glowpy.graph.types import UINT8
 from glowpy.ir import ALIGNMENT, new_region
+from glowpy.ir.program import aligned
 from glowpy.support.addresses import address_of
 
 
@@ -38,12 +40,8 @@ class Memory:
         mutable, arena = signature.mutable_bytes, signature.arena_bytes
         if mutable > len(self._mutable) or arena > len(self._arena):
             self.workspaces.clear()
-            try:
-                self._mutable = new_region(max(mutable, len(self._mutable)))
-                self._arena = new_region(max(arena, len(self._arena)))
-            except (OSError, OverflowError) as error:
-                message = f"there is no room for the {mutable + arena:,} bytes of a run"
-                raise BundleError(message) from error
+            self._mutable = _new_region(max(mutable, len(self._mutable)))
+            self._arena = _new_region(max(arena, len(self._arena)))
         return self._mutable[:mutable], self._arena[:arena]
 
 
@@ -55,6 +53,23 @@ def aligned_copy(array: Array) -> Array:
     )
     copy[...] = array
     return copy
+
+
+def zeros_in_one_region(types: Mapping[str, TensorType]) -> dict[str, Array]:
+    """Their pages are huge ones, and take memory only once they are written."""
+    starts = list(accumulate((aligned(type.max_bytes) for type in types.values()), initial=0))
+    region = _new_region(starts[-1]) if types else None
+    return {
+        name: np.ndarray(dims.fixed_shape(type.shape), type.dtype, region, start)
+        for (name, type), start in zip(types.items(), starts, strict=False)
+    }
+
+
+def _new_region(size: int) -> Array:
+    try:
+        return new_region(size)
+    except (OSError, OverflowError) as error:
+        raise BundleError(f"there is no room for the {size:,} bytes of a run") from error
 
 
 def zero_states(

@@ -6,7 +6,7 @@ A model's own file is mapped. What the compiler derives from it goes to temporar
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeAlias
 
@@ -61,13 +61,21 @@ def is_mapped(array: object) -> bool:
 
 
 def is_large_and_mapped(arrays: Iterable[_Array]) -> bool:
-    return sum(array.nbytes for array in arrays if is_mapped(array)) >= LARGE_MODEL
+    return _mapped_bytes(arrays) >= LARGE_MODEL
+
+
+def _mapped_bytes(arrays: Iterable[_Array]) -> int:
+    return sum(array.nbytes for array in arrays if is_mapped(array))
+
+
+def spilling(weights: Iterable[_Array]) -> AbstractContextManager[None]:
+    """If these are large and mapped, `spilled` and `empty` use files in this block."""
+    return spilling_from(_mapped_bytes(weights))
 
 
 @contextmanager
-def spilling(weights: Iterable[_Array]) -> Iterator[None]:
-    """If these are large and mapped, `spilled` and `empty` use files in this block."""
-    token = _spill.set(_Spill() if is_large_and_mapped(weights) else None)
+def spilling_from(mapped_bytes: int) -> Iterator[None]:
+    token = _spill.set(_Spill() if mapped_bytes >= LARGE_MODEL else None)
     try:
         yield
     finally:

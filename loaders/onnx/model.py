@@ -18,7 +18,8 @@ from glowpy.loaders.onnx.conversion import Conversion
 from glowpy.loaders.onnx.items import TensorSequence, as_list
 from glowpy.loaders.onnx.scope import Scope
 from glowpy.loaders.onnx.structure import Body, opset_versions, require_text
-from glowpy.loaders.onnx.tensors import TensorReader, element_type
+from glowpy.loaders.onnx.tensors import TensorReader, element_type, external_bytes
+from glowpy.support.mapped import spilling_from
 
 # ONNX Runtime runs a file that does not import these.
 _IMPLIED = {"com.microsoft": 1}
@@ -51,6 +52,10 @@ class OnnxModel(Model):
         described.inputs = described._declared_inputs()
         return described
 
+    @property
+    def _external_bytes(self) -> int:
+        return sum(map(external_bytes, self._proto.graph.initializer))
+
     def _declared_inputs(self) -> dict[str, DeclaredInput]:
         given = (x for x in self._proto.graph.input if x.name not in self.defaults)
         return {declared.name: _declared_input(declared) for declared in given}
@@ -69,7 +74,8 @@ class OnnxModel(Model):
         wanted = self._body.outputs if outputs is None else outputs
         scope = Scope(ChainMap(dict(inputs)), _IMPLIED | opset_versions(self._proto.opset_import))
         conversion = Conversion(self._proto, self._tensors, self._bindable)
-        items = conversion.convert(self._body, scope, wanted)
+        with spilling_from(self._external_bytes):  # Weights of a few bits are unpacked to bytes.
+            items = conversion.convert(self._body, scope, wanted)
         values = {}
         for name, item in zip(wanted, items, strict=True):
             if isinstance(item, TensorSequence):

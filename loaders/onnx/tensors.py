@@ -34,6 +34,11 @@ def element_type(code: int) -> DType:
     return dtype
 
 
+def external_bytes(tensor: TensorProto) -> int:
+    """About how many: a byte for each element that lies in another file."""
+    return math.prod(tensor.dims) if tensor.data_location == TensorProto.EXTERNAL else 0
+
+
 class TensorReader:
     """Decodes one model's tensors. External data is memory-mapped, and read only on use."""
 

@@ -130,15 +130,23 @@ class Paired(Dot):
 
 
 @dataclass(frozen=True)
-class _Words(Dot):
+class Words(Dot):
     """A lane holds 32 bits of narrow elements."""
 
     depth: int = 4
     fewest_lanes = 4
 
+    @property
+    def most_steps(self) -> int | None:
+        """How many a sum can take before it must be `widened`, if there is a limit."""
+        return None
+
+    def widened(self, total: Vector) -> Vector:
+        return total
+
     def spread(self, row: Pointer, lanes: int, count: Index | None = None) -> Factor:
         if count is None:
-            return self._split(_words_at(row, lanes, is_spread=True), row.dtype)
+            return self.split(words_at(row, lanes, is_spread=True), row.dtype)
         # Where there are fewer, the last element comes again and meets a zero of the panel's.
         bits = row.view(bits_type(row.dtype))
         parts = [
@@ -146,27 +154,27 @@ class _Words(Dot):
             << 32 // self.depth * at
             for at in range(count if isinstance(count, int) else self.depth - 1)
         ]
-        return self._split(reduce(operator.or_, parts), row.dtype)
+        return self.split(reduce(operator.or_, parts), row.dtype)
 
     def line(self, panel: Pointer, lanes: int) -> Factor:
-        return self._split(_words_at(panel, lanes, is_spread=False), panel.dtype)
+        return self.split(words_at(panel, lanes, is_spread=False), panel.dtype)
 
     def single(self, elements: Vector) -> Factor:
         return [elements.view(UINT8).astype(INT32)]
 
-    def _split(self, words: Vector, dtype: DType) -> Factor:
+    def split(self, words: Vector, dtype: DType) -> Factor:
         return [words]
 
 
 @dataclass(frozen=True)
-class _Vnni(_Words):
+class _Vnni(Words):
     def add(self, total: Vector, left: Factor, right: Factor) -> Vector:
         name = f"x86.avx512.vpdpbusd.{32 * total.lanes}"
         return _call(name, total, total, _recut(left[0], UINT8), _recut(right[0], INT8))
 
 
 @dataclass(frozen=True)
-class _SevenBits(_Words):
+class _SevenBits(Words):
     """For weights so small that `pmaddubsw` cannot saturate."""
 
     temporaries = 1
@@ -179,20 +187,55 @@ class _SevenBits(_Words):
 
 
 @dataclass(frozen=True)
-class _NeonDot(_Words):
+class _ShortSums(Words):
+    """For codes of so few bits on the left that several steps add up in 16 bits."""
+
+    bits: int = 4
+    temporaries = 1
+
+    @property
+    def most_steps(self) -> int:
+        return int(2**15 // (2 * 127 * (2**self.bits - 1)))
+
+    def add(self, total: Vector, left: Factor, right: Factor) -> Vector:
+        a, b, sums = _recut(left[0], UINT8), _recut(right[0], INT8), _recut(total, _INT16)
+        return _recut(sums + _call(_MULTIPLY_ADD_BYTES[total.lanes], sums, a, b), INT32)
+
+    def widened(self, total: Vector) -> Vector:
+        sums = _recut(total, _INT16)
+        return _call(_MULTIPLY_ADD_PAIRS["x86_64", total.lanes], total, sums, sums.like(1))
+
+
+@dataclass(frozen=True)
+class _Quarters(Words):
+    """With no instruction for bytes, each becomes an int32."""
+
+    registers = 4
+    fewest_lanes = 1
+
+    def split(self, words: Vector, dtype: DType) -> Factor:
+        signed = [words << 24 - shift >> 24 for shift in range(0, 32, 8)]
+        return signed if dtype == INT8 else [x & 255 for x in signed]
+
+    def add(self, total: Vector, left: Factor, right: Factor) -> Vector:
+        return reduce(operator.add, map(operator.mul, left, right), total)
+
+
+@dataclass(frozen=True)
+class _NeonDot(Words):
     def add(self, total: Vector, left: Factor, right: Factor) -> Vector:
         name = "aarch64.neon.sdot.v4i32.v16i8"
         return _call(name, total, total, _recut(right[0], INT8), _recut(left[0], INT8))
 
 
 @dataclass(frozen=True)
-class _Halves(_Words):
+class _Halves(Words):
     """The even bytes and then the odd ones, as 16-bit integers. `pmaddubsw` would saturate."""
 
     registers = 2
     temporaries = 1
 
-    def _split(self, words: Vector, dtype: DType) -> Factor:
+    def split(self, words: Vector, dtype: DType) -> Factor:
         pairs = _recut(words, _INT16 if dtype == INT8 else np.dtype(np.uint16))
         return [pairs << 8 >> 8, pairs >> 8]
 
@@ -225,13 +268,13 @@ _MULTIPLY_ADD_PAIRS = {
 
 
 @dataclass(frozen=True)
-class _ArmDsp(_Words):
+class _ArmDsp(Words):
     """The same halves, in a 32-bit Arm's general registers."""
 
     registers = 2
     fewest_lanes = 1
 
-    def _split(self, words: Vector, dtype: DType) -> Factor:
+    def split(self, words: Vector, dtype: DType) -> Factor:
         name = "arm.sxtb16" if dtype == INT8 else "arm.uxtb16"
         return [_call_on_lane(name, x) for x in (words, words.intrinsic("fshr", words, 8))]
 
@@ -247,7 +290,7 @@ class _ArmDsp(_Words):
 
 
 @dataclass(frozen=True)
-class _Bfloat16Pairs(_Words):
+class _Bfloat16Pairs(Words):
     """It takes subnormal numbers for zero."""
 
     depth: int = 2
@@ -258,14 +301,14 @@ class _Bfloat16Pairs(_Words):
 
 
 @dataclass(frozen=True)
-class _Bfloat16Halves(_Words):
+class _Bfloat16Halves(Words):
     """The same pairs without that instruction: each element is the upper half of a float32."""
 
     depth: int = 2
     registers = 2
     temporaries = 1
 
-    def _split(self, words: Vector, dtype: DType) -> Factor:
+    def split(self, words: Vector, dtype: DType) -> Factor:
         return [(words << 16).view(FLOAT32), (words & -(1 << 16)).view(FLOAT32)]
 
     def add(self, total: Vector, left: Factor, right: Factor) -> Vector:
@@ -295,13 +338,21 @@ def choose_dot(target: Target, left: DType, right: DType, weights: Array | None 
     return _Halves() if has_pairs else Dot()
 
 
+def dot_for_codes(target: Target, bits: int) -> Words:
+    """For packed codes on the left, of `activation_type`, and int8 within 127 of zero."""
+    dot = choose_dot(target, activation_type(target), INT8)
+    if isinstance(dot, _Halves) and "ssse3" in target.features and bits < 8:
+        return _ShortSums(bits=bits)
+    return dot if isinstance(dot, Words) else _Quarters()
+
+
 def retargeted(dot: Dot, target: Target, left: DType, right: DType) -> Dot:
     """For panels that were packed for `dot`, on another CPU of the same architecture."""
     dots = choose_dot(target, left, right), Dot(), _Bfloat16Halves()
     return dot if isinstance(dot, AlongDepth) else next(x for x in dots if x.depth == dot.depth)
 
 
-def _words_at(pointer: Pointer, lanes: int, is_spread: bool) -> Vector:
+def words_at(pointer: Pointer, lanes: int, is_spread: bool) -> Vector:
     """They are aligned only as the elements are."""
     e, word = pointer.emitter, scalar_type(INT32)
     type = word if is_spread else ir.VectorType(word, lanes)
@@ -310,7 +361,7 @@ def _words_at(pointer: Pointer, lanes: int, is_spread: bool) -> Vector:
 
 
 def _recut(vector: Vector, dtype: DType) -> Vector:
-    """The same bits, as more lanes of a narrower type."""
+    """The same bits, as lanes of another width."""
     type = ir.VectorType(scalar_type(dtype), vector.lanes * vector.dtype.itemsize // dtype.itemsize)
     return Vector(vector.emitter, vector.emitter.builder.bitcast(vector.value, type), dtype)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, fields
 
 from glowpy.backends.cpu.codegen.elementwise import code_size
@@ -14,14 +14,23 @@ from glowpy.ir import Kernel
 from glowpy.ops.views import Layout
 from glowpy.passes import Fused
 
+_NOT_IN_CODE = {"group", "workers", "shares"}
+
 
 @dataclass(frozen=True)
 class CpuKernel(Kernel):
     workers: int = field(default=1, kw_only=True)
     """The most threads that share the work."""
+    shares: tuple[Dim, int] | None = field(default=None, kw_only=True)
+    """If some calls are too small for all workers: a measure of a call's work, and one's share."""
 
     def emit(self, k: KernelEmitter) -> None:
         raise NotImplementedError
+
+    @property
+    def phases(self) -> Sequence[CpuKernel]:
+        """What runs, in turn. All threads end one before any begins the next."""
+        return [self]
 
     def retargeted(self, target: Target) -> CpuKernel:
         """For a CPU whose vectors are no wider: on the same operands, and with no more scratch."""
@@ -44,7 +53,7 @@ class CpuKernel(Kernel):
     @property
     def identity(self) -> Hashable:
         """Equal for kernels that emit the same code, though each has a body of its own."""
-        body, names = self.group.body, {f.name for f in fields(self)} - {"group", "workers"}
+        body, names = self.group.body, {f.name for f in fields(self)} - _NOT_IN_CODE
         constants = [constant.array.tobytes() for constant in body.constants]
         choices = [getattr(self, name) for name in sorted(names)]
         return type(self), function_text(body), *constants, *choices

@@ -68,7 +68,7 @@ class KernelEmitter(Emitter):
         super().__init__(function, target)
         self._name, self._slots = name, slots
         self._mutable, worker, worker_count, scratch, *rest = function.args
-        self._worker: Index = self.integer(worker) if is_shared else 0
+        self.worker: Index = self.integer(worker) if is_shared else 0
         self._worker_count: Index = self.integer(worker_count) if is_shared else 1
         self.scratch = Pointer(self, scratch, np.dtype(np.uint8))
         indices = [self.integer(argument) for argument in rest[len(operands) :]]
@@ -91,23 +91,24 @@ class KernelEmitter(Emitter):
         tensors: Sequence[Tensor] | None = None,
         scratch: Pointer | None = None,
         sizes: Mapping[Symbol, Index] | None = None,
+        is_shared: bool = False,
     ) -> None:
-        """Call `emit(emitter, *indices)` as a function of its own, which does all of its work.
+        """Call `emit(emitter, *indices)` as a function of its own, for all of its work or a share.
 
         It has this kernel's operands and scratch memory, unless it is given others.
         """
         tensors, sizes = tensors or self.tensors, {**self._local_sizes, **(sizes or {})}
         passed = [index for index in indices if isinstance(index, Int)]
         operands = [(tensor.pointer.dtype, tensor.layout) for tensor in tensors]
-        inner = KernelEmitter(
-            self.module, self.target, self._name, operands, self._slots, list(sizes), len(passed)
-        )
+        parameters = operands, self._slots, list(sizes), len(passed)
+        inner = KernelEmitter(self.module, self.target, self._name, *parameters, is_shared)
         received = iter(inner._indices)
         emit(inner, *(next(received) if isinstance(index, Int) else index for index in indices))
         inner.succeed()
         pointers = [scratch or self.scratch, *(tensor.pointer for tensor in tensors)]
         arguments = [*(p.address for p in pointers), *sizes.values(), *passed]
-        self.return_failure(self.invoke(inner.function, self._mutable, 0, 1, *arguments))
+        share = (self.worker, self._worker_count) if is_shared else (0, 1)
+        self.return_failure(self.invoke(inner.function, self._mutable, *share, *arguments))
 
     def share(self, shape: Sequence[Index]) -> Iterator[list[Index]]:
         """Loop over this worker's share of a grid of work. Its last axis runs fastest."""
@@ -131,7 +132,7 @@ class KernelEmitter(Emitter):
 
     def _share_of(self, shape: Sequence[Index]) -> tuple[Index, Index]:
         total: Index = math.prod(shape, start=1)
-        worker, count = self._worker, self._worker_count
+        worker, count = self.worker, self._worker_count
         # This is total * worker // count, whose product might not fit in a 32-bit target's index.
         each, rest = total // count, total % count
         return each * worker + rest * worker // count, each * (worker + 1) + rest * (

@@ -18,7 +18,7 @@ from glowpy.backends.cpu.kernels.function import KernelEmitter
 from glowpy.backends.cpu.kernels.indexing import checked_index, checked_indices
 from glowpy.backends.cpu.kernels.nests import Nest, Place
 from glowpy.backends.cpu.kernels.tensor import Tensor
-from glowpy.graph import Function, Node, Placeholder, Value
+from glowpy.graph import Function, Node, Placeholder, Value, dims
 from glowpy.graph.function import topological_order
 from glowpy.graph.types import FLOAT32, FLOAT64
 from glowpy.ops.arrays.selection import TakeAlong, rereads_rows
@@ -34,6 +34,8 @@ _LONG_SUM = 4096
 class Loops(CpuKernel):
     def can_read(self, position: int, layout: Layout) -> bool:
         operand = self.group.body.inputs[position]
+        if _rereads_columns(layout) and not self.group.lookups and not self.group.rows:
+            return False
         return has_contiguous_rows(layout) or not any(
             node.operands[0] is operand and rereads_rows(node) for node in self.group.lookups
         )
@@ -43,6 +45,15 @@ class Loops(CpuKernel):
 
     def emit(self, k: KernelEmitter) -> None:
         _RowProgram(self, k).emit()
+
+
+def _rereads_columns(layout: Layout) -> bool:
+    """Whether it is a transposed table that would be read lane by lane, and over and over."""
+    repeats = dims.product(
+        n for n, step in zip(layout.shape, layout.strides, strict=True) if step == 0
+    )
+    is_turned = 1 in layout.strides[:-1] and layout.strides[-1] != 0
+    return is_turned and dims.lower_bound(repeats) > 2 and dims.lower_bound(layout.shape[-1]) >= 16
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,9 @@ from glowpy.backends.cpu.kernels.base import CpuKernel
 from glowpy.backends.cpu.kernels.function import KernelEmitter
 from glowpy.backends.cpu.kernels.loops import Loops
 from glowpy.backends.cpu.kernels.products import Gemm
+from glowpy.backends.cpu.kernels.streaming import Streamed
 from glowpy.backends.cpu.kernels.tensor import Tensor
-from glowpy.graph import Constant, Value
+from glowpy.graph import Constant, Function, Value
 from glowpy.graph.types import FLOAT32
 from glowpy.ops.arrays.shaping import broadcast_to
 from glowpy.ops.elementwise import Cast, Where
@@ -98,15 +99,21 @@ def count_visible(scores: Gemm, k: KernelEmitter, operands: list[Tensor], rows: 
     tensors: dict[Value, Tensor] = dict(zip(group.body.inputs, operands, strict=True))
     keys, needed = k.dim(mask.shape[-1]), Counter(k, 0, k.index_type)
 
-    def last_visible(row: Index) -> Index:
+    users = Function(group.body.inputs, {"": mask}).users
+    read = [tensor.layout for x, tensor in tensors.items() if users[x]]
+    outer = [
+        k.dim(read[0].shape[axis]) if any(layout.strides[axis] != 0 for layout in read) else 1
+        for axis in range(mask.rank - 2)
+    ]
+
+    def last_visible(row: list[Index]) -> Index:
         """Where the last vector that has a visible key ends, or else at most zero."""
         end, whole = Counter(k, keys, k.index_type), Span.whole(lanes)
 
         def load(placeholder: Value) -> Vector:
             tensor = tensors[placeholder]
-            down, across = tensor.strides[-2:]
             first = greatest(end.value - lanes, 0)
-            return (tensor.pointer + (row * down + first * across)).load(whole, across)
+            return tensor.at([*row, first]).load(whole, tensor.strides[-1])
 
         def goes_on() -> Truth:
             is_visible = ~(Expression(k, whole, load, {})[mask] <= _HIDDEN)
@@ -116,9 +123,10 @@ def count_visible(scores: Gemm, k: KernelEmitter, operands: list[Tensor], rows: 
             end.value -= lanes
         return end.value
 
-    for row in k.loop(0, choose(keys < lanes, 0, rows)):
+    for row in k.loops([(0, count) for count in (*outer, choose(keys < lanes, 0, rows))]):
         end = last_visible(row)
         needed.value = greatest(needed.value, choose(end > 0, end, keys))
-    columns = scores.tile.columns
+    # In place, whole steps of the softmax: its sums are then the same, however many are skipped.
+    columns = lanes * k.target.interleaving if isinstance(scores, Streamed) else scores.tile.columns
     panels = least((needed.value + (columns - 1)) // columns * columns, keys)
     return choose(equals(panels, 0), keys, panels)

@@ -11,7 +11,7 @@ rows. So one part of one panel stays in L2 while a block's tiles read it and pre
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterator
 from dataclasses import dataclass, replace
 
 from glowpy.backends.cpu.codegen.dots import AlongDepth, Dot, choose_dot, retargeted
@@ -39,7 +39,7 @@ from glowpy.backends.cpu.kernels.packing import Packing
 from glowpy.backends.cpu.kernels.tensor import Tensor
 from glowpy.backends.cpu.kernels.tiles import Prefetch, RegisterTile, Tile, choose_tile
 from glowpy.backends.cpu.targets.target import Target
-from glowpy.graph import Dim, Node, Op, Value, dims
+from glowpy.graph import Dim, Node, Op, Shape, Value, dims
 from glowpy.graph.types import FLOATS
 from glowpy.ir.program import aligned
 from glowpy.ops.arrays.shaping import broadcast_to
@@ -52,7 +52,7 @@ from glowpy.passes.constants import compact, compact_array
 _ENOUGH_ROWS = 256
 # More steps are taken in parts. Rounding errors grow with the length of a sum: this halves a
 # transformer's, for 2% of its time. It also keeps a part of a panel well within L2.
-_LONGEST_SUM = 256
+LONGEST_SUM = 256
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,12 @@ class Gemm(CpuKernel):
 
     @property
     def rows(self) -> Dim:
-        return dims.product(self.anchor.result.shape[axis] for axis in self.row_axes)
+        return rows_of(self.anchor.result.shape, self.batch_axes)
+
+    @property
+    def fewest_rows(self) -> int:
+        """Up to so many, a call takes the first of its `tiles`."""
+        return 1
 
     @property
     def tiles(self) -> list[Tile]:
@@ -126,13 +131,13 @@ class Gemm(CpuKernel):
         return replace(self, tile=tile, block=block)
 
     def emit(self, k: KernelEmitter) -> None:
-        single = self.tiles[:-1]
+        few = self.tiles[0]
         # In a chain, the output is only a few of the rows.
-        rows = dims.product(k.output.layout.shape[axis] for axis in self.row_axes)
-        is_single = bool(single) and equals(k.dim(rows), 1)
-        for _ in k.when(is_single):
-            replace(self, tile=single[0]).emitter(k).emit()
-        for _ in k.unless(is_single):
+        rows = k.dim(rows_of(k.output.layout.shape, self.batch_axes))
+        are_few = few != self.tile and rows <= self.fewest_rows
+        for _ in k.when(are_few):
+            replace(self, tile=few).emitter(k).emit()
+        for _ in k.unless(are_few):
             self.emitter(k).emit()
 
     def emitter(self, k: KernelEmitter) -> GemmEmitter:
@@ -140,6 +145,18 @@ class Gemm(CpuKernel):
 
     def __str__(self) -> str:
         return f"{super().__str__()} tile={self.tile}"
+
+
+def right_matrices(right: Value) -> tuple[Value, tuple[int, ...]]:
+    """A MatMul's right operand with no matrix repeated, and the axes along which they differ."""
+    *batch, _, _ = (source := compact(right)).shape
+    axes = tuple(axis for axis, size in enumerate(batch) if size != 1)
+    return broadcast_to(source, (*batch, *right.shape[-2:])), axes
+
+
+def rows_of(shape: Shape, batch_axes: Container[int]) -> Dim:
+    """How many rows of the left operand, or of the result, meet each matrix."""
+    return dims.product(n for axis, n in enumerate(shape[:-1]) if axis not in batch_axes)
 
 
 def sliding_window(op: Op) -> Window | None:
@@ -196,14 +213,12 @@ def plan_gemm(
     anchor = group.anchor
     assert anchor
     op, result = anchor.op, anchor.result
+    batch_axes: tuple[int, ...] = ()
     if isinstance(op, Convolution):
         matrix, groups = right.reshape(dims.product(right.shape[:-1]), right.shape[-1]), op.groups
     else:
-        source = compact(right)
-        matrix, groups = broadcast_to(source, (*source.shape[:-2], *right.shape[-2:])), 1
-    *batch, depth, columns = matrix.shape
-    batch_axes = tuple(axis for axis, size in enumerate(batch) if size != 1)
-    rows = dims.product(n for axis, n in enumerate(result.shape[:-1]) if axis not in batch_axes)
+        (matrix, batch_axes), groups = right_matrices(right), 1
+    rows, (depth, columns) = rows_of(result.shape, batch_axes), matrix.shape[-2:]
     tile = fastest_tile(anchor, right, rows, target, may_grow, is_shared)
     dot, runs = tile.dot, _run_count(anchor, tile.dot.depth)
     packing = Packing(tile.columns, dot.depth)
@@ -212,7 +227,7 @@ def plan_gemm(
     itemsize, tiles = right.dtype.itemsize, -(-rows // tile.rows)
     stays_in_cache = depth * columns * itemsize <= target.l2_bytes // 4
     block = 1 if stays_in_cache else min(tiles, _ENOUGH_ROWS // tile.rows)
-    parts = -(-depth // (_LONGEST_SUM * dot.depth)) if tiles > 1 else 1
+    parts = -(-depth // (LONGEST_SUM * dot.depth)) if tiles > 1 else 1
     if window := sliding_window(op):
         # A part is then a row of the window, which must not be too short to pay for itself.
         can_split = window.rank > 1 or window.is_padded
@@ -238,13 +253,15 @@ class GemmEmitter:
         self.kernel, self.k, self.tile = kernel, k, kernel.tile
         self.left, self.panels = k.inputs[0], self.open_panels()
         shape = k.output.layout.shape
-        self.rows = k.dim(dims.product(shape[axis] for axis in kernel.row_axes))
+        self.rows = k.dim(rows_of(shape, kernel.batch_axes))
+        self.batches = k.dim(dims.product(shape[axis] for axis in kernel.batch_axes))
         self.width = k.dim(shape[-1] // kernel.groups)
         self.panel_count = ceil_divide(self.width, self.tile.columns)
         self.tiles = ceil_divide(self.rows, self.tile.rows)
         self.blocks = greatest(ceil_divide(self.tiles, kernel.block), 1)
         self.block = 1 if kernel.block == 1 else (self.tiles + self.blocks - 1) // self.blocks
         self.steps = self.panels.shape[-2]
+        self.parts: Index = kernel.parts
         self.part_length = ceil_divide(self.steps, kernel.parts)
 
     def open_panels(self) -> Tensor:
@@ -252,22 +269,24 @@ class GemmEmitter:
 
     def shares(self) -> Iterator[tuple[list[Index], Index, Index]]:
         """This worker's batches, blocks and panels, each with a range of the block's tiles."""
-        k, kernel = self.k, self.kernel
-        batches = k.dim(dims.product(k.output.layout.shape[axis] for axis in kernel.batch_axes))
-        return k.share_in_runs([batches, self.blocks, kernel.groups * self.panel_count, self.block])
+        panels = self.kernel.groups * self.panel_count
+        return self.k.share_in_runs([self.batches, self.blocks, panels, self.block])
 
     def emit(self) -> None:
-        k, kernel = self.k, self.kernel
         for (batch, block, panel), first, last in self.shares():
             last = least(last, self.tiles - block * self.block)
-            for part, turn in k.loops([(0, kernel.parts), (first, last)]):
-                for width in self._widths(panel % self.panel_count):
-                    # In a function of its own, the tile has every register: no constant of the
-                    # epilogue can be hoisted to where it would be live all through the inner loop.
-                    k.outline(
-                        lambda inner, *place: kernel.emitter(inner).emit_tile(*place),
-                        *(batch, block * self.block + turn, panel, width, part, turn),
-                    )
+            for part, turn in self.k.loops([(0, self.parts), (first, last)]):
+                self.call_tile(batch, block * self.block + turn, panel, part, turn)
+
+    def call_tile(self, batch: Index, tile: Index, panel: Index, part: Index, turn: Index) -> None:
+        """`turn` is also where its sums wait for the next part."""
+        for width in self._widths(panel % self.panel_count):
+            # In a function of its own, the tile has every register: no constant of the epilogue
+            # can be hoisted to where it would be live all through the inner loop.
+            self.k.outline(
+                lambda inner, *place: self.kernel.emitter(inner).emit_tile(*place),
+                *(batch, tile, panel, width, part, turn),
+            )
 
     def _widths(self, panel: Index) -> Iterator[Index]:
         """The panel's columns. If they are known, a narrower last panel gets code of its own."""
@@ -296,29 +315,29 @@ class GemmEmitter:
         sums = RegisterTile(
             k, self.tile.narrowed(width) if isinstance(width, int) else self.tile, dtype
         )
-        start = self._panel_start(batch, panel)
+        start = self.panel_start(batch, panel)
         row_step = self.left.strides[-1] if kernel.packing.depth == 1 else 1
         step = self.panels.strides[-2]
         for run in self.runs(batch, rows, group, part, turn):
-            prefetch = self._prefetch(start, part, run.start, turn)
+            prefetch = self.prefetch(start, part, run.start, turn)
             line = start + run.start * step
             sums.accumulate(run.rows, row_step, line, step, run.steps, prefetch, run.left_over)
         sums.settle()
 
-        if kernel.parts > 1:
+        if self.parts != 1:
             waiting = k.scratch.view(dtype) + turn * self.tile.size
             for _ in k.when(part > 0):
                 sums.add(waiting)
-            for _ in k.when(part < kernel.parts - 1):
+            for _ in k.when(part < self.parts - 1):
                 sums.spill(waiting)
-        for _ in k.when(equals(part, kernel.parts - 1)):
+        for _ in k.when(equals(part, self.parts - 1)):
             self.correct(sums, start, turn)
-            self._store(sums, batch, first_row, first_column, width)
+            self.store(sums, batch, first_row, first_column, width)
 
     def correct(self, sums: RegisterTile, panel: Pointer, turn: Index) -> None:
         """Make the finished sums into the product, if they are not that already."""
 
-    def _panel_start(self, batch: Index, panel: Index) -> Pointer:
+    def panel_start(self, batch: Index, panel: Index) -> Pointer:
         """Where the tile's columns start. A stored panel may hold those of several tiles."""
         packing, panels = self.kernel.packing, self.panels
         start = panels.pointer + panels.offset(batch, self.kernel.batch_axes)
@@ -328,14 +347,14 @@ class GemmEmitter:
             start += column % share * (self.tile.columns * packing.depth)
         return start + panel * panels.strides[-3]
 
-    def _prefetch(self, panel: Pointer, part: Index, start: Index, turn: Index) -> Prefetch | None:
+    def prefetch(self, panel: Pointer, part: Index, start: Index, turn: Index) -> Prefetch | None:
         """Each of the tiles that take turns at a part of a panel asks for its share of the next."""
         if not self.kernel.prefetches:
             return None
         columns, length = self.kernel.packing.columns * self.kernel.packing.depth, self.part_length
         step = -(-columns // (self.block if isinstance(self.block, int) else self.tile.vectors))
         following = least((part + 1) * length, self.steps) * columns
-        return Prefetch(panel + (following + ((turn - part) * length + start) * step), step)
+        return Prefetch(panel + (following + ((turn - part) * length + start) * step), step, step)
 
     def runs(
         self, batch: Index, rows: list[Index], group: Index, part: Index, turn: Index
@@ -390,7 +409,7 @@ class GemmEmitter:
             start = ravel(tap, counts) * ceil_divide(length, depth)
             yield Run(pixels, start, length // depth, length % depth)
 
-    def _store(
+    def store(
         self,
         sums: RegisterTile,
         batch: Index,
@@ -398,20 +417,26 @@ class GemmEmitter:
         first_column: Index,
         columns: Index,
     ) -> None:
-        k, tile, fused = self.k, self.tile, self.kernel.group
+        rows = remaining(self.rows, first_row, self.tile.rows)
+        sums.drain(
+            rows,
+            columns,
+            lambda row: self.open_row(batch, first_row + row, first_column),
+            unroll=has_short_epilogue(self.kernel.group),
+        )
 
-        def open_row(row: Index) -> Callable[[Index, Span, Vector], None]:
-            starts = {
-                tensor: self.locate(tensor, batch, first_row + row)
-                + first_column * tensor.strides[-1]
-                for tensor in (k.output, *k.inputs[2:])
-            }
-            return lambda at, span, total: k.finish(
-                fused, total, span, lambda tensor: starts[tensor] + at * tensor.strides[-1]
-            )
-
-        rows = remaining(self.rows, first_row, tile.rows)
-        sums.drain(rows, columns, open_row, unroll=has_short_epilogue(fused))
+    def open_row(
+        self, batch: Index, row: Index, first_column: Index
+    ) -> Callable[[Index, Span, Vector], None]:
+        """A function that finishes some of the row's sums, from this column on."""
+        k = self.k
+        starts = {
+            tensor: self.locate(tensor, batch, row) + first_column * tensor.strides[-1]
+            for tensor in (k.output, *k.inputs[2:])
+        }
+        return lambda at, span, total: k.finish(
+            self.kernel.group, total, span, lambda tensor: starts[tensor] + at * tensor.strides[-1]
+        )
 
     def locate(self, tensor: Tensor, batch: Index, row: Index) -> Pointer:
         offset = tensor.offset(batch, self.kernel.batch_axes)

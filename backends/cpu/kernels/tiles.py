@@ -128,10 +128,11 @@ def choose_tile(
 
 @dataclass(frozen=True)
 class Prefetch:
-    """Memory to ask for while a tile computes: `step` more elements at each step of depth."""
+    """Memory to ask for while a tile computes: at each step of depth, `count` elements."""
 
     start: Pointer
-    step: int
+    step: Index
+    count: int
 
 
 class RegisterTile:
@@ -162,7 +163,7 @@ class RegisterTile:
         for k in self._emitter.loop(0, steps):
             step(k)
             if prefetch:
-                (prefetch.start + k * prefetch.step).prefetch_all(prefetch.step, level=2)
+                (prefetch.start + k * prefetch.step).prefetch_all(prefetch.count, level=2)
         for _ in self._emitter.when(negated(equals(left_over, 0))):
             step(steps, left_over)
 
@@ -177,6 +178,10 @@ class RegisterTile:
         for row, sums in enumerate(self._sums):
             for vector, total in enumerate(sums):
                 total.value = function(total.value, row, vector * self._tile.lanes)
+
+    def include(self, other: RegisterTile) -> None:
+        lanes = self._tile.lanes
+        self.update(lambda total, row, column: total + other._sums[row][column // lanes].value)
 
     def spill(self, memory: Pointer, row_step: int | None = None) -> None:
         """Store the sums, by default densely."""

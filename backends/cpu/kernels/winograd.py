@@ -300,7 +300,7 @@ class _WinogradEmitter:
             plane = self.transformed + point * self.input_plane
             # Rows past the last patch hold old bits, which might be slow to multiply.
             rows = [least(first + row, count - 1) for row in range(tile.rows)]
-            prefetch = Prefetch(weights + depth * (columns + column + turn * step), step)
+            prefetch = Prefetch(weights + depth * (columns + column + turn * step), step, step)
             sums = RegisterTile(k, tile, FLOAT32)
             pointers = [plane + row * kernel.row_length for row in rows]
             sums.accumulate(pointers, 1, weights + column, columns, depth, prefetch)

@@ -1,29 +1,31 @@
 """Rewrites that suit the CPU's kernels."""
 
+import functools
 from dataclasses import replace
 
 from glowpy import ops
 from glowpy.backend import BuildOptions
 from glowpy.backends.cpu.codegen.elementwise import is_less_its_maximum
+from glowpy.backends.cpu.kernels.packed import RoundedProduct
+from glowpy.backends.cpu.kernels.rounding import BlockCodes
+from glowpy.backends.cpu.kernels.streaming import streamed_kind
 from glowpy.backends.cpu.passes import windows
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Constant, Function, Value, dims
-from glowpy.graph.types import FLOAT32
+from glowpy.graph.types import FLOAT32, HALVES, INT8
 from glowpy.ops.arrays.selection import TakeAlong
-from glowpy.ops.arrays.shaping import broadcast_to
 from glowpy.ops.axes import replaced
 from glowpy.ops.dynamic.intervals import interval
-from glowpy.ops.elementwise import Map
+from glowpy.ops.elementwise import Cast, Map
 from glowpy.ops.indexing import ArgSort, Gather
+from glowpy.ops.layers.blocks import PackedProduct, RoundBlocks, padded_to
 from glowpy.ops.layers.quantization import Dequantize
 from glowpy.ops.linalg import MatMul, has_wide_sums
 from glowpy.ops.reductions import Reduce
-from glowpy.ops.views import Reshape, Slice, Transpose, layout_of
+from glowpy.ops.views import Reshape, Slice, ViewOp
 from glowpy.passes import Rule, layout, rule
 from glowpy.passes.constants import compact, compact_array, uniform_value
 from glowpy.passes.rewrite import Shared
-
-_FEW_ROWS = 16
 
 
 @rule(ops.divide)
@@ -70,46 +72,34 @@ def select_in_place_of_sorting(op: Slice, x: Value, *, shared: Shared) -> Value 
 
 
 @rule(MatMul)
-def read_large_operand_in_place(op: MatMul, a: Value, b: Value) -> Value | None:
-    """a @ b = (b.T @ a.T).T, where few rows meet a `b` that would have to be turned and packed."""
-    matrices = dims.product(compact(b).shape[:-2])
-    rows = dims.upper_bound(dims.product(a.shape[:-1])) // max(1, dims.upper_bound(matrices))
-    is_lopsided = rows <= _FEW_ROWS and dims.upper_bound(b.shape[-1]) > _FEW_ROWS
-    if not is_lopsided or compact_array(b) is not None or has_wide_sums(a.dtype, b.dtype):
+def read_cache_untouched(op: MatMul, a: Value, b: Value) -> Value | None:
+    """a @ (b * c) = (a @ b) * c, and a kernel widens `b` itself, if it reads that where it lies."""
+    if a.dtype != FLOAT32 or not streamed_kind(a, b):
         return None
-    return _flipped(_flipped(b) @ _flipped(a)) if layout_of(b).strides[-2] == 1 else None
-
-
-@rule(MatMul)
-def share_repeated_matrices(op: MatMul, a: Value, b: Value) -> Value | None:
-    """Where several heads have one key or value, their queries meet it without its being copied."""
-    once = _unrepeated(b)
-    if once is None:
-        return None
-    groups, _, depth, columns = once.shape[-4:]
-    heads, rows = a.shape[-3:-1]
-    if dims.upper_bound(rows) <= _FEW_ROWS:
-        queries = a.reshape(*a.shape[:-3], groups, 1, heads // groups * rows, depth)
-    else:  # A chain needs the rows as the softmax has them.
-        queries = a.reshape(*a.shape[:-3], groups, heads // groups, rows, depth)
-    shared = broadcast_to(once, (*queries.shape[:-2], depth, columns))
-    return op(queries, shared).reshape(*a.shape[:-1], columns)
-
-
-def _unrepeated(b: Value) -> Value | None:
-    """As [..., groups, 1, depth, columns], if `b` has each of those matrices several times."""
-    if isinstance(b.op, Reshape):
-        (repeated,), source = b.operands, compact(b.operands[0])
-        is_merge = repeated.shape[:-4] == b.shape[:-3] and repeated.rank == b.rank + 1 > 3
-        is_repeat = is_merge and source.shape == replaced(repeated.shape, b.rank - 2, 1)
-        fits = is_repeat and source is not repeated and source.shape[-2:] == b.shape[-2:]
-        return source if fits and isinstance(source.shape[-4], int) and 0 not in b.shape else None
-    is_flip = b.op == Transpose((*range(b.rank - 2), b.rank - 1, b.rank - 2))
+    views = []
+    while isinstance(b.op, ViewOp):
+        views.append(b.op)
+        (b,) = b.operands
     factor = uniform_value(b.operands[1]) if b.op == ops.multiply else None
-    once = _unrepeated(b.operands[0]) if is_flip or factor is not None else None
-    if once is None:
+    is_widened = isinstance(b.op, Cast) and b.operands[0].dtype in HALVES
+    if not is_widened and (factor is None or not 2.0**-10 <= abs(factor) <= 1):
         return None
-    return _flipped(once) if is_flip else once * factor
+    source = functools.reduce(lambda x, view: view(x), reversed(views), b.operands[0])
+    return op(a, source) if factor is None else op(a, source) * factor
+
+
+@rule(PackedProduct)
+def multiply_codes(op: PackedProduct, x: Value, packed: Value) -> Value | None:
+    """Kernels take whole blocks, and rounded ones as the integers that they are."""
+    source, block = x, op.format.block
+    while isinstance(source.op, Reshape) and source.operands[0].shape[-1:] == x.shape[-1:]:
+        (source,) = source.operands
+    if source.op != RoundBlocks(block):
+        is_short = x.dtype != INT8 and x.shape[-1] != op.depth(packed)
+        return op(padded_to(x, op.depth(packed)), packed) if is_short else None
+    codes = BlockCodes(block)(padded_to(source.operands[0], op.depth(packed)))
+    product = RoundedProduct(op.format, op.width, x.dtype)
+    return product(codes.reshape(*x.shape[:-1], codes.shape[-1]), packed)
 
 
 def _flipped(x: Value) -> Value:
@@ -119,14 +109,11 @@ def _flipped(x: Value) -> Value:
 
 def rules_for(function: Function, target: Target, options: BuildOptions) -> list[Rule]:
     rules = [multiply_in_softmax, gather_in_loops, trust_indices, select_in_place_of_sorting]
+    rules += [read_cache_untouched, multiply_codes]
     if options.optimize == "size":
         rules.append(read_tied_weights_in_place(function))
     else:
-        rules += [
-            share_repeated_matrices,
-            read_large_operand_in_place,
-            layout.sink_through_elementwise,
-        ]
+        rules.append(layout.sink_through_elementwise)
         if options.memory_limit is None and target.interleaving > 1:
             rules += windows.RULES_FOR_SPEED
     return [*rules, windows.pad_shallow_input]

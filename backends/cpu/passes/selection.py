@@ -13,9 +13,12 @@ from glowpy.backends.cpu.kernels.indexing import (
     TruePositionsKernel,
 )
 from glowpy.backends.cpu.kernels.loops import Loops
+from glowpy.backends.cpu.kernels.packed import PackedGemm
 from glowpy.backends.cpu.kernels.pairing import plan_paired
 from glowpy.backends.cpu.kernels.products import Gemm, plan_gemm
+from glowpy.backends.cpu.kernels.rounding import BlockCodes, RoundingKernel
 from glowpy.backends.cpu.kernels.sorting import SortKernel
+from glowpy.backends.cpu.kernels.streaming import streamed_kind
 from glowpy.backends.cpu.kernels.suppression import SuppressionKernel
 from glowpy.backends.cpu.kernels.transposing import Transposing, contiguous_axis
 from glowpy.backends.cpu.kernels.winograd import plan_winograd
@@ -27,6 +30,7 @@ from glowpy.ir import View
 from glowpy.ops.arrays.selection import TakeAlong
 from glowpy.ops.dynamic.filtering import TruePositions
 from glowpy.ops.indexing import ArgSort, Scatter
+from glowpy.ops.layers.blocks import PackedProduct
 from glowpy.ops.layers.suppression import Suppress
 from glowpy.ops.linalg import MatMul
 from glowpy.ops.reductions import Cumulate
@@ -42,11 +46,15 @@ _KERNELS: dict[type[Op], type[CpuKernel]] = {
     ArgSort: SortKernel,
     TruePositions: TruePositionsKernel,
     Suppress: SuppressionKernel,
+    BlockCodes: RoundingKernel,
 }
-ROUTINES = (TakeAlong, TruePositions, Suppress)
+ROUTINES = (TakeAlong, TruePositions, Suppress, PackedProduct)
 
 # Handing out work and waiting for it takes about a microsecond, so a share should take longer.
 _LEAST_CYCLES_PER_WORKER = 8000
+_BYTES_PER_CYCLE = 16
+# A longer formula for the work would be more code than it is worth.
+_MOST_FACTORS = 32
 
 
 def select_kernels(function: Function, target: Target, options: BuildOptions) -> Function:
@@ -81,11 +89,16 @@ def _select(
     if anchor is None:
         table = tabulated(node, group) if options.optimize == "speed" else None
         return Loops.replacing(node) if table is None else table
+    if isinstance(anchor.op, PackedProduct):
+        return node.with_operands(node.operands, PackedGemm.plan(group, target)).result
     if is_channelwise(anchor, target):
         return Channelwise.replacing(node)
     if not isinstance(anchor.op, MatMul | Convolution):
         return _KERNELS[type(anchor.op)].replacing(node)
     left, right, *others = node.operands
+    if isinstance(anchor.op, MatMul) and (kind := streamed_kind(left, right)):
+        streamed, matrices = kind.plan(group, right, target)
+        return node.with_operands([left, matrices, *others], streamed).result
     may_grow = options.optimize == "speed"
     is_shared = options.shares_weights and compact_array(right) is not None
     may_transform = may_grow and not options.plain_arithmetic
@@ -103,12 +116,16 @@ def _select(
 
 def _with_workers(kernel: CpuKernel, target: Target, threads: int) -> CpuKernel:
     """The kernel, shared between as many threads as it has work for."""
-    body = kernel.group.body
-    arithmetic = dims.upper_bound(kernel.flops) // target.vector_bytes
+    body, per_cycle = kernel.group.body, target.vector_bytes
     if isinstance(kernel, Gemm):
-        arithmetic //= kernel.packing.depth // kernel.tile.dot.registers
+        per_cycle *= kernel.packing.depth // kernel.tile.dot.registers
     read = body.inputs[: 2 if isinstance(kernel, Gemm) else 1] if not kernel.group.lookups else ()
-    traffic = sum(value.type.max_bytes for value in (*read, *body.results)) // 16
-    worthwhile = (arithmetic + traffic) // _LEAST_CYCLES_PER_WORKER
+    traffic = sum(value.size * value.dtype.itemsize for value in (*read, *body.results))
+    # Both in units that make a cycle a whole number of them.
+    work = kernel.flops * _BYTES_PER_CYCLE + traffic * per_cycle
+    share = _LEAST_CYCLES_PER_WORKER * _BYTES_PER_CYCLE * per_cycle
     room = kernel.group.most_scratch // kernel.worker_bytes if kernel.worker_bytes else threads
-    return replace(kernel, workers=max(1, min(threads, worthwhile, room, kernel.most_workers)))
+    workers = max(1, min(threads, dims.upper_bound(work) // share, room, kernel.most_workers))
+    varies = workers > 1 and dims.lower_bound(work) < workers * share
+    is_simple = not isinstance(work, int) and work.factors <= _MOST_FACTORS
+    return replace(kernel, workers=workers, shares=(work, share) if varies and is_simple else None)

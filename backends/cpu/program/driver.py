@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from itertools import chain, count, cycle, groupby
+from itertools import chain, count, groupby
 
 from llvmlite import ir
 
@@ -39,6 +39,7 @@ _POOL_THREADS, _POOL_PARALLEL_FOR, _POOL_CONTEXT = range(3)
 _FRAME_ROW, _FRAME_WORKERS, _FRAME_STATUS, _FRAME_SIZE = 40, 48, 56, 64
 # A step's row in the table: these words, and then its offsets.
 _ROW_CALLEE, _ROW_WORKERS, _ROW_STEP, _ROW_SIZE, _ROW_OFFSETS = range(5)
+_LATER_PHASE = -1
 
 STOP = -(2**31)
 """As a pool's number of threads, it ends a run that is in a long loop."""
@@ -63,23 +64,26 @@ class Driver:
         is_instrumented: bool,
     ) -> None:
         """Each level has a call for every step, and its own part of the table. `level` runs."""
-        calls = list(chain(*levels))
         self.e, self.program, self.is_instrumented = emitter, program, is_instrumented
-        callees = {
-            callee: case for case, callee in enumerate(dict.fromkeys(c.callee for c in calls))
-        }
+        distinct = dict.fromkeys(call.callee for call in chain(*levels))
+        callees = {callee: case for case, callee in enumerate(distinct)}
         words: list[int] = []
         self.rows: dict[Step, tuple[int, int]] = {}
-        for (position, step), call in zip(cycle(enumerate(program.steps)), calls):
-            size = _ROW_OFFSETS + len(call.offsets)
-            self.rows.setdefault(step, (len(words), len(words) + size))
-            words += [callees[call.callee], call.workers, position, size, *call.offsets]
+        positions = {step: position for position, step in enumerate(program.steps)}
+        for calls in levels:
+            rows: dict[Step, tuple[int, int]] = {}
+            for call in calls:
+                size, step = _ROW_OFFSETS + len(call.offsets), call.step
+                reported = _LATER_PHASE if step in rows else positions[step]
+                rows[step] = rows.get(step, (len(words),))[0], len(words) + size
+                words += [callees[call.callee], call.workers, reported, size, *call.offsets]
+            self.rows = self.rows or rows
         self.first_word = level * (len(words) // len(levels))
         table = ir.ArrayType(emitter.index_type, len(words))(words)
         self.table = constant_global(emitter.module, "table", table)
         self.word_bytes = emitter.target.pointer_bytes
         self.shared = any(callee.is_shared for callee in callees)
-        self.run_steps = self._define_run_steps(self._define_task(list(callees)))
+        self.run_steps = self._define_run_steps(list(callees))
 
     def emit(
         self,
@@ -114,7 +118,7 @@ class Driver:
         e = self.e
         match item:
             case Check(condition):
-                e.fail_when(negated(self.dimensions.holds(condition)), Status.BAD_DIMENSION)
+                e.fail_when(negated(self.dimensions.holds(condition)), item.status)
             case Measure(symbol):
                 # Stored even when out of range, so that the caller can see what was needed.
                 self.dimensions.set(symbol, size := self._scalar(item))
@@ -169,9 +173,9 @@ class Driver:
     def _word(self, e: Emitter, row: ir.Value, position: int) -> Index:
         return e.integer(e.read(e.index_type, row, position * self.word_bytes))
 
-    def _define_run_steps(self, task: ir.Function) -> ir.Function:
+    def _define_run_steps(self, callees: Sequence[Callee]) -> ir.Function:
         """status run_steps(frame, pool, on_step, start, stop), for those words of the table."""
-        word = self.e.index_type
+        word, task = self.e.index_type, self._define_task(callees)
         e = self._begin("run_steps", I32, POINTER, POINTER, POINTER, word, word)
         frame, pool, on_step, start, stop = e.function.args
         threads, position = Counter(e, 1, word), Counter(e, e.integer(start), word)
@@ -181,6 +185,8 @@ class Driver:
             row = e.offset(self.table, position.value * self.word_bytes)
             self._report(e, on_step, self._word(e, row, _ROW_STEP))
             workers = least(self._word(e, row, _ROW_WORKERS), threads.value) if self.shared else 1
+            if any(callee.shares for callee in callees):
+                workers = self._useful_workers(e, frame, row, callees, workers)
             e.write(row, frame, _FRAME_ROW)
             e.write(raw(workers, word), frame, _FRAME_WORKERS)
             for _ in e.when(workers > 1):
@@ -193,6 +199,23 @@ class Driver:
             position.value += self._word(e, row, _ROW_SIZE)
         e.builder.ret(I32(Status.SUCCESS.value))
         return e.function
+
+    def _useful_workers(
+        self, e: Emitter, frame: ir.Value, row: ir.Value, callees: Sequence[Callee], most: Index
+    ) -> Index:
+        """As many as the step has work for, at this call's sizes."""
+        workers, cases = Counter(e, most, e.index_type), self._word(e, row, _ROW_CALLEE)
+        for _ in e.when(most > 1):
+            mutable = e.read(POINTER, frame, 8 * BASES.index(Region.MUTABLE))
+            dimensions = Dimensions(e, mutable, self.program.dimensions)
+            for case, callee in enumerate(callees):
+                if callee.shares:
+                    work, share = callee.shares
+                    for _ in e.when(equals(cases, case)):
+                        workers.value = least(
+                            most, greatest(dimensions.current(work), share) // share
+                        )
+        return workers.value
 
     def _define_task(self, callees: Sequence[Callee]) -> ir.Function:
         """void task(frame, worker): one worker's share of the step that the frame describes."""
@@ -230,5 +253,5 @@ class Driver:
         return e.function
 
     def _report(self, e: Emitter, on_step: ir.Value, step: Index) -> None:
-        for _ in e.when(self.is_instrumented and e.is_given(on_step)):
+        for _ in e.when(self.is_instrumented and e.is_given(on_step) & (step > _LATER_PHASE)):
             e.call_pointer(on_step, VOID, raw(step, I32))

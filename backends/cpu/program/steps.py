@@ -38,10 +38,12 @@ class Callee:
     operands: tuple[Address, ...]
     worker_bytes: int
     is_shared: bool
+    shares: tuple[Dim, int] | None
 
 
 @dataclass(frozen=True)
 class KernelCall:
+    step: Step
     callee: Callee
     workers: int
     offsets: list[int]
@@ -60,7 +62,7 @@ class Kernels:
     def calls(
         self, target: Target, threads: int, is_planned: bool = True
     ) -> tuple[list[KernelCall], Target]:
-        """A call for each step, and the part of the target that they need.
+        """A call for each phase of each step, and the part of the target that they need.
 
         `is_planned` says whether the program's kernels were chosen for this target.
         """
@@ -71,13 +73,15 @@ class Kernels:
             kernel, views = _kernel_and_views(step, target, threads)
             kernel = kernel if is_planned else kernel.retargeted(target)
             operands = tuple((view.dtype, replace(view.layout, offset=0)) for view in views)
-            key = kernel.identity, operands, kernel.workers > 1
-            if (function := functions.get(key)) is None:
-                function = functions[key] = self._write(kernel, operands, target, intrinsics)
             words, addresses = zip(*(_address(view, self._tensors) for view in views), strict=True)
             scratch = step.scratch.offset if isinstance(step, Call) and step.scratch else 0
-            callee = Callee(function, addresses, kernel.worker_bytes, kernel.workers > 1)
-            calls.append(KernelCall(callee, kernel.workers, [scratch, *chain(*words)]))
+            is_shared = kernel.workers > 1
+            for phase in kernel.phases:
+                key = phase.identity, operands, is_shared
+                if (function := functions.get(key)) is None:
+                    function = functions[key] = self._write(phase, operands, target, intrinsics)
+                callee = Callee(function, addresses, kernel.worker_bytes, is_shared, phase.shares)
+                calls.append(KernelCall(step, callee, phase.workers, [scratch, *chain(*words)]))
         return calls, needed_by(intrinsics, target)
 
     def _write(

@@ -21,9 +21,9 @@ struct Run {
   __device__ void fail(Status status) const { atomicCAS(&outcome->status, SUCCESS, status); }
 
   // Halts the run unless it is sound so far and the sizes pass this test.
-  __device__ bool require(bool holds) const {
+  __device__ bool require(bool holds, Status otherwise = BAD_DIMENSION) const {
     if (holds && outcome->status == SUCCESS) return true;
-    fail(BAD_DIMENSION);
+    fail(otherwise);
     outcome->halted = true;
     return false;
   }

@@ -22,7 +22,8 @@ static glowpy_runner glowpy_start(uint8_t *constantWeight, int device) {
 
 static int glowpy_run(glowpy_runner *runner, uint8_t *mutableWeight) {
   int status = @NAME@_run(runner->session, mutableWeight);
-  if (status >= GLOWPY_NO_DEVICE) exit_with_error(runner->place, @NAME@_device_message());
+  if (status >= GLOWPY_NO_DEVICE && status <= GLOWPY_CANNOT_CAPTURE)
+    exit_with_error(runner->place, @NAME@_device_message());
   return status;
 }
 

@@ -209,6 +209,9 @@ int main(int argc, char **argv) {
   glowpy_runner runner = glowpy_start(constantWeight, choice);
   double *times = allocate_region((size_t)(runs + 1) * sizeof *times);
   for (long run = 0; run <= runs; run++) {
+#ifdef @PREFIX@_HAS_CACHE
+    if (run > 0) @NAME@_rewind(mutableWeight, 0);
+#endif
     double start = now_in_milliseconds();
     int status = glowpy_run(&runner, mutableWeight);
     times[run] = now_in_milliseconds() - start;

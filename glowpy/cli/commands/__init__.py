@@ -19,7 +19,7 @@ from glowpy.support.text import harmless
 
 _PATH = click.Path(path_type=Path)
 
-FLOAT_ONLY = "profile", "precision", "integer_inputs", "integer_outputs"
+FLOAT_ONLY = "profile", "precision", "quantize_weights", "integer_inputs", "integer_outputs"
 """Calibration runs the float model, and so refuses these."""
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of text.")
@@ -89,6 +89,40 @@ def run_command(flags: ModelFlags, inputs: list[str], file: Path | None, as_json
     from glowpy.cli.commands.run import run
 
     run(flags, inputs, file).show(as_json)
+
+
+@glowpy.command("generate")
+@model_flags("MODEL|BUNDLE", DEVICES)
+@click.option("--prompt", required=True, metavar="TEXT", help="What to answer, or to go on from.")
+@click.option("--system", metavar="TEXT", help="A system message, for the chat template.")
+@click.option("--raw", is_flag=True, help="Do not put the prompt in the model's chat template.")
+@click.option(
+    "--tokenizer", type=_PATH, metavar="FILE", help="Default: tokenizer.json, beside the model."
+)
+@click.option(
+    "--max-tokens", type=click.IntRange(min=1), default=256, metavar="N", help="Default: 256."
+)
+@click.option(
+    "--temperature",
+    type=click.FloatRange(0, 100),
+    metavar="T",
+    help="Default: 0, which takes the likeliest token; or 1 with --top-p.",
+)
+@click.option(
+    "--top-p",
+    type=click.FloatRange(0, 1, min_open=True),
+    metavar="P",
+    help="Draw from the fewest tokens that have this much probability.",
+)
+@_json_option
+def generate_command(flags: ModelFlags, as_json: bool, **options: Any) -> None:
+    """Write text with a language model.
+
+    With --seed, the same tokens are drawn on every run.
+    """
+    from glowpy.cli.commands.generate import Request, generate
+
+    generate(flags, Request(**options), as_json)
 
 
 @glowpy.command("check")

@@ -19,7 +19,7 @@ from glowpy.compiler.compiler import Compiler
 from glowpy.errors import UsageError
 from glowpy.graph import Array, TensorType
 from glowpy.options import thread_count
-from glowpy.runtime import Compiled, Executable
+from glowpy.runtime import Compiled, Runnable
 from glowpy.support.files import write_file
 from glowpy.support.text import counted
 
@@ -38,7 +38,11 @@ def bench(
             raise UsageError("--per-layer and --trace need the model, which they compile anew")
         types = bundle.build.signature.input_types
         compiled = Compiled.from_bundle(bundle, flags.threads)
-        inputs = bundle_inputs(compiled, arguments) if arguments else random_inputs(types)
+        inputs = (
+            bundle_inputs(compiled, arguments)
+            if arguments
+            else random_inputs(types, compiled.growth)
+        )
         _add_latency(report, compiled, compiled.threads, inputs, runs)
         return report
 
@@ -63,11 +67,14 @@ def bench(
 
 def _add_latency(
     report: Report,
-    compiled: Executable,
+    compiled: Runnable,
     threads: int,
     inputs: Mapping[str, Array],
     runs: int | None,
 ) -> None:
+    # A cache that is given would be copied on every run.
+    inputs = {name: x for name, x in inputs.items() if name not in compiled.growth.caches}
+
     def measure() -> float:
         start = perf_counter()
         compiled.run(inputs)

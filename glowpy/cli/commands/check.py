@@ -21,6 +21,7 @@ from glowpy.graph import Array, Function, Value
 from glowpy.graph.arrays import sizes_of
 from glowpy.graph.function import topological_order
 from glowpy.graph.types import BFLOAT16, BYTES, FLOAT16, FLOAT32, FLOAT64, FLOATS
+from glowpy.ops.layers.blocks import RoundBlocks
 from glowpy.ops.layers.quantization import Quantize
 from glowpy.quantize import Numerics
 from glowpy.report.shrinking import Case
@@ -81,7 +82,9 @@ def check_accuracy(flags: ModelFlags, data: DataFlags, tolerance: float | None) 
     model = open_model(flags)
     numerics = model.variant
     if not isinstance(numerics, Numerics) or numerics == Numerics():
-        raise UsageError("--data compares with the float model, so add --profile or --precision")
+        raise UsageError(
+            "--data compares with the float model, so add --profile, --precision or --quantize-weights"
+        )
     trial = trial_for(model, compiler_for(flags, model), data)
     show_activity("Checking")
     accuracy = measure(trial, numerics)
@@ -120,7 +123,7 @@ def _computed_from_quantized(function: Function) -> set[Value]:
     for node in function.nodes:
         if varying.intersection(node.operands):
             varying.update(node.results)
-            if isinstance(node.op, Quantize) or rounded.intersection(node.operands):
+            if isinstance(node.op, Quantize | RoundBlocks) or rounded.intersection(node.operands):
                 rounded.update(node.results)
     return rounded
 

@@ -7,10 +7,11 @@ from pathlib import Path
 from glowpy.bundle import Bundle, write_bundle
 from glowpy.bundle.manifest import target_fields
 from glowpy.cli.flags import ModelFlags
-from glowpy.cli.models import compiler_for, open_model
+from glowpy.cli.models import compiler_for, open_models
 from glowpy.cli.numerics import add_numerics
 from glowpy.cli.output import Report, bytes_text, table
 from glowpy.cli.progress import show_activity
+from glowpy.compiler.driver import chosen_entry, compile_entries
 from glowpy.frontend.unbound import bounded
 from glowpy.graph import Function
 from glowpy.graph.composite import weights_of
@@ -26,11 +27,14 @@ _NOTABLE_BYTES = 2**16
 
 def compile_bundle(flags: ModelFlags, folder: Path, with_starters: bool = True) -> Report:
     start = time.perf_counter()
-    model = open_model(flags)
-    compiler = compiler_for(flags, model)
-    function, notes = bounded(model)
-    growth = _WeightGrowth()
-    compiled = compiler.compile(function, model.bounds, on_pass=growth.observe)
+    models, growth = open_models(flags), _WeightGrowth()
+    model, notes = chosen_entry(models, flags.entry), list[str]()
+    if len(models) > 1:
+        compiled = compile_entries(models, flags, show_activity)
+    else:
+        compiler = compiler_for(flags, model)
+        function, notes = bounded(model)
+        compiled = compiler.compile(function, model.bounds, on_pass=growth.observe)
     bundle = compiled.bundle
     show_activity(f"Writing {folder}")
     written = write_bundle(bundle, folder, with_starters)
@@ -67,7 +71,7 @@ class _WeightGrowth:
         build = bundle.build
         saved = build.signature.constant_bytes - self._needed
         is_a_choice = build.backend == "cpu" and build.options.optimize == "speed"
-        if not is_a_choice or saved < max(self._needed // 10, _NOTABLE_BYTES):
+        if not is_a_choice or not self._needed or saved < max(self._needed // 10, _NOTABLE_BYTES):
             return []
         flag = spelled("optimize", "size")
         return [f"{flag} would save about {bytes_text(saved)} of the weights, and run slower."]

@@ -11,6 +11,7 @@ from glowpy.compiler.partition.cutting import Part
 from glowpy.errors import BundleError
 from glowpy.graph import Array, Function, Node, Value
 from glowpy.graph.arrays import as_arrays, sizes_of
+from glowpy.ops.dynamic.growth import Growth
 from glowpy.runtime import Compiled, Memory, Runnable
 
 
@@ -36,7 +37,8 @@ class Partitioned(Runnable):
     def __init__(self, whole: Function, stages: Sequence[Stage]) -> None:
         super().__init__([state.name for state in whole.updates])
         self.stages = stages
-        self.inputs = self._input_types = {x.name: x.type for x in whole.inputs}
+        self.input_types = self._input_types = {x.name: x.type for x in whole.inputs}
+        self.growth = Growth.of(whole)
         self.outputs = {name: y.type for name, y in whole.outputs.items()}
         self._whole = whole
         roots = set(whole.roots)

@@ -7,7 +7,7 @@ import numpy as np
 
 from glowpy.graph import Array, Composite, DType, Gradients, TensorType, Value, dims
 from glowpy.graph.node import NoGradientError
-from glowpy.graph.types import FLOAT32, INT8, INT32, INTEGERS, SMALL_INTEGERS, UINT8
+from glowpy.graph.types import FLOAT32, FLOATS, INT8, INT32, INTEGERS, SMALL_INTEGERS, UINT8
 from glowpy.ops.arrays.shaping import broadcast_to, expect, narrow
 from glowpy.ops.arrays.storage import convert, decode, integer_range
 from glowpy.ops.arrays.tiling import repeat
@@ -47,7 +47,7 @@ class Quantize(_Blocked):
 
 @dataclass(frozen=True)
 class Dequantize(_Blocked):
-    """`(x - zero) * scale`, in the scale's type."""
+    """`(x - zero) * scale`, in the scale's type. In blocks, a zero point may be a float."""
 
     def lower(self, x: Value, scale: Value, zero: Value | None = None) -> Value:
         factor = widen(per_element(self, x, scale))
@@ -96,9 +96,10 @@ def per_element(op: _Blocked, x: Value, parameter: Value) -> Value:
 
 
 def centred(x: Value, zero: Value | None) -> Value:
-    """`x - zero` without rounding: int32 for integers, and float32 for small floats."""
+    """`x - zero` without rounding: int32 for integers, and else float32."""
     x = decode(x)
-    x = x.astype(INT32) if x.dtype in INTEGERS else x
+    if x.dtype in INTEGERS:
+        x = x.astype(FLOAT32 if zero is not None and zero.dtype in FLOATS else INT32)
     return x if zero is None else x - broadcast_to(decode(zero).astype(x.dtype), x.shape)
 
 

@@ -9,12 +9,13 @@ from collections.abc import Sequence
 
 from glowpy.graph import Composite, DType, Function, Op
 from glowpy.graph.types import UINT8
+from glowpy.ops.layers.blocks import RoundBlocks
 from glowpy.ops.layers.quantization import Dequantize, FlipSign, Quantize
 from glowpy.passes.integers import blocks, conversions, moves, products
 from glowpy.passes.integers.scales import divide_early
 from glowpy.passes.rewrite import Rule, rewrite, rule
 
-_HELD = (Quantize, Dequantize, FlipSign)
+_HELD = (Quantize, Dequantize, FlipSign, RoundBlocks)
 
 
 def lowering_all_but(routines: tuple[type[Op], ...]) -> Rule:

@@ -9,8 +9,10 @@ from glowpy.graph import Constant, Value
 from glowpy.graph.types import UINT8
 from glowpy.ops.arrays.storage import bit_width
 from glowpy.ops.indexing import Gather
+from glowpy.ops.layers.blocks import RoundBlocks
 from glowpy.ops.layers.quantization import Dequantize, Quantize, per_element
 from glowpy.passes.constants import compact_array
+from glowpy.passes.integers.packing import looked_up
 from glowpy.passes.rewrite import rule
 
 
@@ -28,13 +30,20 @@ def gather_blocks(op: Gather, table: Value, indices: Value) -> Value | None:
     layer = table.op
     if not isinstance(layer, Dequantize) or not layer.block or layer.axis <= op.axis:
         return None
+    if looked_up(op, table):  # It will be packed.
+        return None
     rows = (x if x.size == 1 else op(x, indices) for x in table.operands)
     return replace(layer, axis=layer.axis + indices.rank - 1)(*rows)
 
 
-@rule(Dequantize)
-def lower_blocks(op: Dequantize, *operands: Value) -> Value:
+@rule(Dequantize, RoundBlocks)
+def lower_blocks(op: Dequantize | RoundBlocks, *operands: Value) -> Value:
     return op.lower(*operands)
+
+
+@rule(RoundBlocks)
+def skip_rounding(op: RoundBlocks, x: Value) -> Value:
+    return x
 
 
 @rule(Gather)

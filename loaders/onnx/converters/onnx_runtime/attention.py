@@ -116,15 +116,22 @@ def group_query_attention(
     # A first prompt may be padded on the right, and so be longer than its length.
     is_first = ops.equal(total, rows)
     before = ops.where(is_first, 0, lengths - rows)
+    known = node.folder.peek(node.tensor("seqlens_k"))
+    if is_full := known is not None and {*(known + 1).flat} == {total} == {capacity + rows}:
+        before, lengths = (ops.full((1, 1, 1, 1), size) for size in (capacity, total))
     positions = before + along(ops.arange(rows), 2, 4)
     if node["do_rotary"]:
-        at = positions.reshape(batch, rows)
+        at = ops.broadcast_to(positions[:, 0, :, 0], (batch, rows))
         if (given := node.optional("position_ids")) is not None:
             # Of a first prompt's positions, only the very first is read.
             at = ops.where(is_first, at + given[:1, :1], stretched_to(given, at.shape))
         q, k = (_rotated(node, x, at, node["rotary_interleaved"]) for x in (q, k))
-    k = _appended(node.optional("past_key"), k, before, total)
-    v = _appended(node.optional("past_value"), v, before, total)
+    k, v = (
+        ops.concatenate([cache, new], 2)
+        if is_full and cache is not None
+        else _appended(cache, new, before, total)
+        for cache, new in ((past, k), (node.optional("past_value"), v))
+    )
 
     scores = _scores(node, q, ops.narrow(k, 2, 0, total))
     if cap := node["softcap"]:
@@ -171,10 +178,12 @@ def _thirds(node: Call, x: Value) -> list[Value]:
 def _attend_to_self(node: Call, projected: list[Value]) -> list[Value]:
     node.refuse("past_sequence_length", do_rotary=0, past_present_share_buffer=0)
     q, k, v = (_split_heads(x, node["num_heads"]) for x in projected)
-    if (past := node.optional("past")) is not None:
-        k, v = ops.concatenate([past[0], k], 2), ops.concatenate([past[1], v], 2)
+    present = ops.stack([k, v]) if node.wants(1) or "past" in node else None
+    if present is not None and "past" in node:
+        present = ops.concatenate([node.tensor("past"), present], 3)
+        k, v = present[0], present[1]
     y = _weighted_sum(ops.Softmax(3)(_masked_scores(node, q, k, k.shape[2] - q.shape[2])), v)
-    return [y, ops.stack([k, v])] if node.wants(1) else [y]
+    return [y] if present is None else [y, present]
 
 
 def _split_heads(x: Value, heads: Dim) -> Value:
@@ -188,9 +197,9 @@ def _joined_heads(x: Value) -> Value:
 
 
 def _grouped_product(x: Value, shared: Value) -> Value:
-    """Heads that share a key or a value are rows of one product, so that none is repeated."""
+    """Heads that share a key or a value see it through a broadcast, so that none is repeated."""
     (batch, heads, rows, depth), groups = x.shape, shared.shape[1]
-    product = x.reshape(batch, groups, heads // groups * rows, depth) @ widen(shared)
+    product = x.reshape(batch, groups, heads // groups, rows, depth) @ widen(shared)[:, :, None]
     return product.reshape(batch, heads, rows, shared.shape[3])
 
 

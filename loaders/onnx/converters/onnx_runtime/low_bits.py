@@ -10,8 +10,11 @@ from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.onnx_runtime.declaring import INT, contributed
 from glowpy.ops.arrays.shaping import expect
 from glowpy.ops.axes import normalize_axis, replaced
+from glowpy.ops.layers.blocks import RoundBlocks
+from glowpy.passes.integers.packing import packed_block
 
 _CODE_TYPES = {2: np.dtype(ml_dtypes.uint2), 4: np.dtype(ml_dtypes.uint4), 8: UINT8}
+_MAY_ROUND = 4
 
 # What bitsandbytes' sixteen codes stand for: a 4-bit float, or the quantiles of a normal.
 _MAGNITUDES = np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3]) / 12
@@ -43,6 +46,8 @@ def low_bit_product(node: Call, a: Value, b: Value, scales: Value) -> Value:
     else:
         codes = _unpacked(node, node.array("B").reshape(columns, -1), depth)
         scales = scales.reshape(columns, dims.ceildiv(depth, block))
+        if node["accuracy_level"] == _MAY_ROUND and (rounded := packed_block(block)):
+            a = RoundBlocks(rounded)(a)
         y = a @ _dequantized(node, Constant(codes, b.name), scales, 1).transpose()
     return y + expect(node.tensor("bias"), (columns,)) if "bias" in node else y
 
@@ -118,10 +123,4 @@ def _dequantized(node: Call, codes: Value, scales: Value, axis: int) -> Value:
     zeros = node.array("zero_points")
     if zeros.dtype == UINT8:
         zeros = _unpacked(node, zeros.reshape(*shape[:-1], -1), shape[-1])
-    if zeros.dtype == codes.dtype:
-        return layer(codes, scales, Constant(zeros))
-    # No integer stands for a fraction, so these weights become floats at once.
-    blocks = np.arange(dims.fixed(codes.shape[axis])) // block
-    factors, zeros = (x.reshape(shape).take(blocks, axis) for x in (node.array("scales"), zeros))
-    weights = (np.asarray(codes).astype(FLOAT32) - zeros) * factors
-    return Constant(weights.astype(scales.dtype), codes.name)
+    return layer(codes, scales, Constant(zeros.reshape(shape)))
