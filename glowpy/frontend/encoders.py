@@ -38,7 +38,7 @@ def open_entries(source: object, options: ModelOptions) -> dict[str, SizedModel]
         names = sorted(models, key=lambda name: not cache_pairs(models[name]))
         if len(names) != 2 or options.encoder is not None:
             raise UsageError("with a cache, several entries must be an encoder and its decoder")
-        pair = dict(zip(names, _paired(*map(models.__getitem__, names), options), strict=True))
+        pair = dict(zip(names, _paired(models[names[0]], models[names[1]], options), strict=True))
         return {name: pair[name] for name in source}
     decoder, encoder = source, options.encoder
     if isinstance(source, str | os.PathLike) and (folder := Path(source)).is_dir():

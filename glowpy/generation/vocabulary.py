@@ -28,14 +28,13 @@ class Vocabulary:
         path = tokenizer / TOKENIZER if tokenizer.is_dir() else tokenizer
         if not path.is_file():
             raise UsageError(f"there is no tokenizer at {path}; give one with --tokenizer")
+        unpadded = json.dumps(_json(path) | {"padding": None, "truncation": None})
         try:
-            self._tokenizer = tokenizers.Tokenizer.from_str(_text(path))
-        except ModelError:
-            raise
+            opened: Any = tokenizers.Tokenizer.from_str(unpadded)
+            # transformers keeps many users below release 1.0, which added this step.
+            self._tokenizer = opened.compile() if hasattr(opened, "compile") else opened
         except Exception as error:  # The library raises nothing narrower.
             raise ModelError(f"{path} is not a tokenizer: {error}") from error
-        self._tokenizer.no_truncation()
-        self._tokenizer.no_padding()
         self._folder = path.parent
         self._settings = _json(self._folder / "tokenizer_config.json")
         configs = [_json(x / name) for x in (self._folder, model_folder) for name in _CONFIGS]
@@ -46,8 +45,8 @@ class Vocabulary:
 
     @property
     def stop_tokens(self) -> set[int]:
-        own = self._tokenizer.token_to_id(self._special_tokens.get("eos_token", ""))
-        return {*self._tokens("eos_token_id"), *([] if own is None else [own])}
+        own = self._ids(self._special_tokens.get("eos_token", ""), add_special_tokens=False)
+        return {*self._tokens("eos_token_id"), *(own if len(own) == 1 else ())}
 
     @property
     def start_token(self) -> int:
@@ -65,16 +64,27 @@ class Vocabulary:
             turns = {"system": system, "user": prompt}
             messages = [{"role": role, "content": x} for role, x in turns.items() if x is not None]
             prompt = self._rendered(template, messages)
-        try:
-            prompt.encode()
-        except UnicodeError as error:
-            raise UsageError(f"the prompt is not valid text: {error}") from None
-        return list(self._tokenizer.encode(prompt, add_special_tokens=template is None).ids)
+        return self._ids(prompt, add_special_tokens=template is None)
 
     def decoder(self, before: Sequence[int]) -> Callable[[int], str]:
-        """The text that each further token adds. A character may take several."""
-        stream = tokenizers.decoders.DecodeStream(list(before), skip_special_tokens=True)
-        return lambda token: stream.step(self._tokenizer, token) or ""
+        """The text that each further token adds. It may depend on those before, as a space does."""
+        shown, waiting = list(before[-4:]), list[int]()
+
+        def decode(token: int) -> str:
+            waiting.append(token)
+            old, new = (str(self._tokenizer.decode(x)) for x in (shown, shown + waiting))
+            if new.endswith("\ufffd") or len(new) <= len(old):  # A character may take several.
+                return ""
+            shown[:], waiting[:] = waiting, []
+            return new[len(old) :]
+
+        return decode
+
+    def _ids(self, text: str, add_special_tokens: bool) -> list[int]:
+        try:
+            return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
+        except Exception as error:  # Likewise.
+            raise UsageError(f"the tokenizer cannot read the prompt: {error}") from error
 
     @property
     def _special_tokens(self) -> dict[str, str]:

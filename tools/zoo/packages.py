@@ -50,13 +50,14 @@ class Environment:
 
     def run(self, script: Path, *arguments: str | Path) -> None:
         """Run a Python script that can import these packages."""
-        layers = [layer._folder() for layer in (self, self.on) if layer]
+        layers = [layer.folder() for layer in (self, self.on) if layer]
         env = os.environ | {
             "PYTHONPATH": "" if self.isolated else os.pathsep.join(map(str, layers))
         }
         _run(f"run {script.name}", self._python(layers[0]), script, *arguments, env=env)
 
-    def _folder(self) -> Path:
+    def folder(self) -> Path:
+        """Where they are installed."""
         # Other pins or another interpreter need a fresh installation.
         digest = hashlib.sha256(repr((self, sys.implementation.cache_tag)).encode()).hexdigest()
         return cache.entry(f"environments/{self.name}-{digest[:8]}", self._install)

@@ -22,7 +22,7 @@ _CALIBRATION_PHOTOS = 8
 # Without dependencies, so that pip does not bring in a second torch.
 _VISION = Environment("vision", ("timm==1.0.32", "torchvision==0.28.0"), with_dependencies=False)
 # Apart from torchvision, which transformers would find and fail to import.
-_TRANSFORMERS = Environment("transformers", ("transformers==5.27.1",))
+TRANSFORMERS = Environment("transformers", ("transformers==5.27.1",))
 # optimum's own dependencies include torch.
 _OPTIMUM = Environment(
     "optimum",
@@ -96,7 +96,7 @@ def paddle(architecture: str, size: int) -> Source:
 def transformers(architecture: str, checkpoint: str, *, with_timm: bool = False) -> Source:
     """A pretrained transformers model."""
     script = _EXPORTERS / "from_transformers.py"
-    environment = replace(_VISION, on=_TRANSFORMERS) if with_timm else _TRANSFORMERS
+    environment = replace(_VISION, on=TRANSFORMERS) if with_timm else TRANSFORMERS
     return lambda destination: environment.run(script, architecture, checkpoint, destination)
 
 

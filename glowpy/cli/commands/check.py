@@ -83,7 +83,8 @@ def check_accuracy(flags: ModelFlags, data: DataFlags, tolerance: float | None) 
     numerics = model.variant
     if not isinstance(numerics, Numerics) or numerics == Numerics():
         raise UsageError(
-            "--data compares with the float model, so add --profile, --precision or --quantize-weights"
+            "--data compares with the float model, so add --profile or --precision, "
+            "or --quantize-weights"
         )
     trial = trial_for(model, compiler_for(flags, model), data)
     show_activity("Checking")

@@ -82,7 +82,7 @@ class Growth:
             },
         )
 
-    def __contains__(self, name: str) -> bool:
+    def __contains__(self, name: object) -> bool:
         return name in self.caches or name in self.lengths
 
 

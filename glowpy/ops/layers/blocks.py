@@ -52,7 +52,7 @@ class Plane:
     @property
     def mask(self) -> int:
         """Of the first field, in each byte of a word."""
-        return (2**self.bits - 1) * _EACH_BYTE
+        return ((1 << self.bits) - 1) * _EACH_BYTE
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class BlockFormat:
     def record_bytes(self) -> int:
         return self.columns * sum(self.field_bytes)
 
-    def pack(self, codes: Array, scales: Array, zeros: Array | None, least: int = 0) -> Array:
+    def pack(self, codes: Array, scales: Array, zeros: Array, least: int = 0) -> Array:
         """[panels, blocks, bytes], from bytes [width, depth] that count from `least`."""
         width, blocks = scales.shape
         packed = mapped.empty((-(-width // self.columns), blocks, self.record_bytes), UINT8)
@@ -107,7 +107,8 @@ class BlockFormat:
             words = padded(unsigned - np.uint8(least % 256), blocks * self.block).view("<u4")
             fields = [self._plane(words, plane) for plane in self.planes]
             fields.append(padded(scales[part].astype(self.scales), blocks))
-            fields += [] if zeros is None else [padded(zeros[part].astype(self.zeros), blocks)]
+            if not isinstance(self.zeros, int):
+                fields.append(padded(zeros[part].astype(self.zeros), blocks))
             by_line = (np.ascontiguousarray(x.transpose(0, 2, 3, 1)).view(UINT8) for x in fields)
             np.concatenate([x.reshape(len(panels), blocks, -1) for x in by_line], 2, out=panels)
         return packed
@@ -130,10 +131,12 @@ class BlockFormat:
             parts.append((fields << plane.lowest).reshape(*frame, blocks, self.block))
         codes = functools.reduce(operator.or_, parts).astype(FLOAT32)
         start = self.lines * STEP
-        zeros: Value | int = self.zeros  # type: ignore[assignment]
-        if not isinstance(self.zeros, int):
+        zeros: Value | int
+        if isinstance(self.zeros, int):
+            zeros = self.zeros
+        else:
             zeros = number_at(records, start + self.scales.itemsize, self.zeros)
-        weights = (codes - zeros) * number_at(records, start, self.scales)
+        weights: Value = (codes - zeros) * number_at(records, start, self.scales)
         return weights.reshape(*frame, blocks * self.block)
 
     def _records(self, packed: Value, width: int, chosen: Value | None) -> Value:

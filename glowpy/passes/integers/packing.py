@@ -92,7 +92,7 @@ class BlockWeights:
         is_uniform = zeros.min() == zeros.max() and zeros.min() % 1 == 0
         zero_type = int(zeros.min()) if is_uniform else _narrowest(zeros, UINT8, FLOAT16)
         format = BlockFormat(bits, block, columns, _narrowest(scales, FLOAT16), zero_type)
-        return format, format.pack(codes, scales, None if is_uniform else zeros, least)
+        return format, format.pack(codes, scales, zeros, least)
 
     def _arrays(self) -> list[Array]:
         """With the depth last."""
@@ -122,7 +122,7 @@ class Packer:
 
     def __init__(self, columns: int) -> None:
         self._columns = columns
-        self._by_place: dict[Hashable, tuple[BlockFormat, Value]] = {}
+        self._by_place: dict[Hashable, tuple[BlockFormat, Constant]] = {}
         self._by_contents: dict[Hashable, Constant] = {}
 
     def rules(self, has_kernel: bool) -> list[Rule]:
