@@ -9,12 +9,15 @@ import numpy as np
 from glowpy import ops
 from glowpy.errors import UsageError
 from glowpy.frontend.wrapping import WrappedModel
-from glowpy.graph import Dim, Symbol, Value
+from glowpy.graph import Dim, Symbol, Value, dims
+from glowpy.graph.dims import Expr
+from glowpy.graph.function import topological_order
 from glowpy.graph.tracing import measure
-from glowpy.graph.types import INT64, INTEGERS
+from glowpy.graph.types import BOOL, FLOATS, INT64, INTEGERS, UINT8
 from glowpy.loader import Model
 from glowpy.ops.axes import replaced
 from glowpy.ops.sources import Iota
+from glowpy.ops.views import Slice
 from glowpy.spelling import spelled
 
 TOKENS = "input_ids", "decoder_input_ids", "inputs_embeds"
@@ -107,6 +110,8 @@ class DecoderModel(CachingModel):
         tokens, logits = inputs[self.tokens], results.get("logits")
         if logits is None or logits.rank != 3:
             return results
+        if _HAS_PAST in self.model.inputs:
+            _check_causal(logits, tokens.shape[1])
         if tokens.dtype in INTEGERS:
             _check_tokens(tokens, logits.shape[2])
         if not self._all_logits and logits.shape[1] == tokens.shape[1]:
@@ -175,3 +180,22 @@ def _check_tokens(tokens: Value, vocabulary: Dim) -> None:
     indices = ops.where(tokens < 0, vocabulary, tokens.astype(INT64))
     # As a size, the lookup is kept though nothing reads it, and it comes first.
     measure(ops.take(ops.full((vocabulary,), 0), indices).max(), "checked_tokens", 0)
+
+
+def _check_causal(logits: Value, count: Dim) -> None:
+    """An exporter that traced the branch with a past on one token may have left its mask out."""
+    positions: set[Value] = set()
+    for node in topological_order([logits]):
+        y = node.results[0]
+        if isinstance(node.op, Iota) or (positions & {*node.operands} and y.dtype not in FLOATS):
+            positions.add(y)
+        is_square = y.rank > 1 and all(isinstance(size, Expr) for size in y.shape[-2:])
+        is_cut = isinstance(node.op, Slice) and is_square and y.dtype in (BOOL, UINT8)
+        if is_cut or (y in positions and y.dtype == BOOL and is_square):
+            return
+    if count != 1:
+        size = dims.as_symbol(count) or "SIZE"
+        raise UsageError(
+            "with a past, this decoder has no causal mask, and so takes one token at a time; "
+            f"add {spelled('dims', {str(size): 1})}"
+        )

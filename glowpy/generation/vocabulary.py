@@ -19,6 +19,8 @@ except ImportError as missing:
     ) from missing
 
 TOKENIZER = "tokenizer.json"
+# What some of the tokens of one character decode to.
+_BROKEN = "\ufffd"
 _CONFIGS = "generation_config.json", "config.json", "genai_config.json"
 
 
@@ -68,12 +70,14 @@ class Vocabulary:
 
     def decoder(self, before: Sequence[int]) -> Callable[[int], str]:
         """The text that each further token adds. It may depend on those before, as a space does."""
-        shown, waiting = list(before[-4:]), list[int]()
+        endings = (list(before[-count:]) for count in range(1, 5))
+        shown = next((x for x in endings if _BROKEN not in self._tokenizer.decode(x)), [])
+        waiting: list[int] = []
 
         def decode(token: int) -> str:
             waiting.append(token)
             old, new = (str(self._tokenizer.decode(x)) for x in (shown, shown + waiting))
-            if new.endswith("\ufffd") or len(new) <= len(old):  # A character may take several.
+            if new.endswith(_BROKEN) or len(new) <= len(old):
                 return ""
             shown[:], waiting[:] = waiting, []
             return new[len(old) :]

@@ -154,7 +154,8 @@ class _Block:
         steps = zip(view.shape, view.layout.strides, strict=True)
         once = tuple(1 if step == 0 else size for size, step in steps)
         repeat = Broadcast(view.shape)
-        if once != view.shape and kernel.can_read(position, repeat.view(Layout.dense(once))):
+        repeats = once != view.shape and 0 not in view.shape
+        if repeats and kernel.can_read(position, repeat.view(Layout.dense(once))):
             copy = self._dense(_part_of(view, 0, 0, once), origin).through(repeat)
             assert copy is not None
             return copy

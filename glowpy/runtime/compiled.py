@@ -126,6 +126,8 @@ class Compiled(Runnable):
             )
         if status is Status.BAD_INDEX and lengths:
             return "a token is not in the vocabulary, or its position is past the model's last"
+        if status is Status.BAD_DIMENSION and lengths and self.build.other_entries:
+            return "perhaps the encoder has not run"
         return ""
 
     def _new_workspace(self, memory: Memory) -> HostWorkspace | DeviceWorkspace:

@@ -43,7 +43,7 @@ def treat_as_large(monkeypatch):
     monkeypatch.setattr(
         cpu_backend, "resolve_target", lambda *names: replace(resolve_target(*names), l2_bytes=1024)
     )
-    monkeypatch.setattr(products, "_LONGEST_SUM", 8)
+    monkeypatch.setattr(products, "LONGEST_SUM", 8)
     monkeypatch.setattr(selection, "_LEAST_CYCLES_PER_WORKER", 1)
     monkeypatch.setattr(winograd, "_WORTHWHILE", float("inf"))
 

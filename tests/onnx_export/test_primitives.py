@@ -22,7 +22,7 @@ from glowpy.ops.indexing import ArgSort, Scatter
 from glowpy.ops.layers.quantization import Conversion
 from glowpy.ops.linalg import MatMul
 from glowpy.ops.reductions import reduce
-from glowpy.ops.views import ViewOp
+from glowpy.ops.views import Sealed, ViewOp
 from glowpy.ops.windows import Convolution, Unfold, WindowReduce
 from tests.compiling import bounded, function_of, random_arrays
 from tests.differential.test_random_graphs import oracle
@@ -54,7 +54,7 @@ def test_every_primitive_has_a_writer():
             yield from [kind, *kinds(kind)] if kind.__module__.startswith("glowpy.ops") else []
 
     concrete = set(kinds(Primitive)) - {Elementwise, Map, ViewOp}
-    concrete -= {Conversion, Unfold}  # Only passes make these.
+    concrete -= {Conversion, Sealed, Unfold}  # Only passes make these.
     assert len(concrete) > 15 and len(MAPS) > 30
     assert all(map(find_writer, [*MAPS, *map(object.__new__, concrete)]))
 

@@ -70,7 +70,8 @@ def test_a_four_bit_table_is_stored_packed(backend, tmp_path):
     module = glowpy.Module()
     module.define({"y": ops.take(table(), module.input("ids", (2, 3), np.int64))})
     executable, ids = glowpy.compile(module, backend=backend), np.array([[0, 199, 5], [-1, 7, 7]])
-    assert executable.build.signature.constant_bytes < TABLE.size // 2 + SCALES.nbytes + 512
+    padded = 224 * 96  # To whole panels and whole blocks.
+    assert executable.build.signature.constant_bytes < padded * 5 // 8 + 2048
     glowpy.export(module, tmp_path / "m.onnx")
     (expected,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"ids": ids})
     np.testing.assert_array_equal(executable.run({"ids": ids})["y"], expected)

@@ -79,9 +79,7 @@ class Presents:
                 self._given[name] = np.zeros((1, x.shape[1], 0, x.shape[3]), np.float32)
         if source:
             tokens = source.get("input_ids")
-            masks = {
-                "attention_mask": np.ones_like(x) for n, x in source.items() if n == "input_ids"
-            }
+            masks = {} if tokens is None else {"attention_mask": np.ones_like(tokens)}
             (self._given["encoder_hidden_states"],) = self._encoder.run(None, source | masks)
             self._given |= {f"encoder_{name}": mask for name, mask in masks.items()}
 

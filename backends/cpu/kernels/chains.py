@@ -42,6 +42,12 @@ class Stage:
     def result(self) -> TensorType:
         return self.kernel.group.body.results[0].type
 
+    @property
+    def reads_last_result_first(self) -> bool:
+        """Whether that is its first operand, and no other."""
+        first, *others = (isinstance(x, TensorType) for x in self.operands)
+        return first and not any(others)
+
 
 @dataclass(frozen=True)
 class Chain(CpuKernel):
@@ -174,8 +180,8 @@ class Chain(CpuKernel):
         kernels = [stage.kernel for stage in self.stages[at : at + 3]]
         if self.axis != -2 or len(kernels) < 3 or not isinstance(kernels[0], Gemm):
             return None
-        left, *others = (isinstance(x, TensorType) for x in self.stages[at + 2].operands)
-        return kernels[0] if left and not any(others) and is_masked_attention(*kernels) else None
+        is_first = all(stage.reads_last_result_first for stage in self.stages[at + 1 : at + 3])
+        return kernels[0] if is_first and is_masked_attention(*kernels) else None
 
     def _tensors(
         self, k: KernelEmitter, part: _Cut, passed: Pointer, outer: Index, first: Index, rows: Dim

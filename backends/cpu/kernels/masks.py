@@ -31,7 +31,7 @@ _HIDDEN = -(2.0**100)
 
 
 def is_masked_attention(scores: CpuKernel, softmax: CpuKernel, mixing: CpuKernel) -> bool:
-    """The second must read the first's result, and the third have the second's on its left."""
+    """Each must have the result of the one before as its first operand."""
     if not (isinstance(scores, Gemm) and isinstance(softmax, Loops) and isinstance(mixing, Gemm)):
         return False
     is_plain = mixing.packing.depth == scores.groups == mixing.groups == 1
@@ -40,8 +40,8 @@ def is_masked_attention(scores: CpuKernel, softmax: CpuKernel, mixing: CpuKernel
 
 def _is_softmax(group: Fused) -> bool:
     """Whether a hidden score gives a zero, and changes nothing else."""
-    scores, *others = group.body.inputs
-    if others or group.rows != (scores.shape, (scores.rank - 1,)):
+    scores = group.body.inputs[0]
+    if group.rows != (scores.shape, (scores.rank - 1,)):
         return False
     vanishing: set[Value] = set()
     for node in group.body.nodes:

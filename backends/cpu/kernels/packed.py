@@ -16,7 +16,7 @@ from typing import Self
 import numpy as np
 
 from glowpy import ops
-from glowpy.backends.cpu.codegen.dots import Words, activation_type, dot_for_codes, words_at
+from glowpy.backends.cpu.codegen.dots import Dot, Words, activation_type, dot_for_codes, words_at
 from glowpy.backends.cpu.codegen.emitter import Span
 from glowpy.backends.cpu.codegen.index import Index, least, remaining
 from glowpy.backends.cpu.codegen.memory import Pointer
@@ -26,7 +26,7 @@ from glowpy.backends.cpu.kernels.function import KernelEmitter
 from glowpy.backends.cpu.kernels.packing import Packing
 from glowpy.backends.cpu.kernels.products import LONGEST_SUM, Gemm, GemmEmitter
 from glowpy.backends.cpu.kernels.rounding import TRAILER, USUAL_ZERO
-from glowpy.backends.cpu.kernels.tiles import RegisterTile, Tile, choose_tile
+from glowpy.backends.cpu.kernels.tiles import RegisterTile, Tile, fitting_tiles
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import DType, Value, dims
 from glowpy.graph.types import FLOAT32, INT8, INT32, UINT8
@@ -112,9 +112,10 @@ class PackedGemm(Gemm):
     def retargeted(self, target: Target) -> Self:
         lanes, rows = target.lanes(FLOAT32), dims.upper_bound(self.rows)
         if not self.is_rounded:
-            most = Tile(target.row_registers, 2, lanes)
-            tile = choose_tile(target, FLOAT32, self.rows, 256, most.columns, within=most)
-            return replace(self, tile=replace(most, rows=tile.rows if rows > 2 else 1))
+            heights = (
+                x.rows for x in fitting_tiles(target, 2 * lanes, lanes, Dot()) if x.vectors == 2
+            )
+            return replace(self, tile=Tile(min(max(heights), rows if rows > 2 else 1), 2, lanes))
         dot = dot_for_codes(target, self.format.bits)
         # The sums of integers stay in registers. Those of floats can wait on the stack.
         free = target.vector_registers - 3 * dot.registers - dot.temporaries

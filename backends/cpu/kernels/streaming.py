@@ -6,11 +6,13 @@ it a stretch at a time, and all of their rows meet that stretch while it is in L
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 from glowpy import ops
+from glowpy.backends.cpu.codegen.dots import Dot
 from glowpy.backends.cpu.codegen.emitter import Span
 from glowpy.backends.cpu.codegen.formats import register_type
 from glowpy.backends.cpu.codegen.index import Index, ceil_divide, greatest, least, remaining
@@ -20,7 +22,7 @@ from glowpy.backends.cpu.kernels.base import has_contiguous_rows, lanes_for
 from glowpy.backends.cpu.kernels.function import KernelEmitter
 from glowpy.backends.cpu.kernels.packing import Packing
 from glowpy.backends.cpu.kernels.products import Gemm, GemmEmitter, right_matrices, rows_of
-from glowpy.backends.cpu.kernels.tiles import Prefetch, Tile, choose_tile
+from glowpy.backends.cpu.kernels.tiles import Prefetch, Tile, fitting_tiles
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Dim, Value, dims
 from glowpy.graph.types import FLOATS
@@ -34,6 +36,7 @@ _FEW_ROWS = 16
 _WIDEST_HEAD = 256
 _STRETCH_BYTES = 1 << 14
 _MOST_ROWS = 48
+_FEWEST_LANES = 4
 # Enough to cover main memory's latency.
 _PREFETCH_BYTES = 1 << 12
 
@@ -88,6 +91,7 @@ def streamed_kind(left: Value, right: Value) -> type[Streamed] | None:
     if dims.upper_bound(dims.substitute(long, fewest)) <= _FEW_ROWS:
         return None
     is_head = isinstance(short, int) and 1 < short <= _WIDEST_HEAD
+    is_head = is_head and (along_depth or short % _FEWEST_LANES == 0)
     if dims.upper_bound(rows) <= _FEW_ROWS:
         suits = is_head or (along_depth and short != 1)
     else:
@@ -198,8 +202,10 @@ class RowSums(Streamed):
     """Each row lies in one piece, as a value does. Between stretches, sums wait in scratch."""
 
     def tile_for(self, rows: int, target: Target) -> Tile:
-        result = self.anchor.result
-        return choose_tile(target, result.dtype, rows, _WIDEST_HEAD, result.shape[-1])
+        """Its vectors divide a row, as nothing pads that."""
+        dtype, width = self.anchor.result.dtype, dims.fixed(self.anchor.result.shape[-1])
+        tiles = fitting_tiles(target, width, math.gcd(width, target.lanes(dtype)), Dot())
+        return min(tiles, key=lambda tile: tile.cycles(rows, _WIDEST_HEAD, width))
 
     @property
     def waiting_bytes(self) -> int:

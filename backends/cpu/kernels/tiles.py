@@ -74,7 +74,7 @@ def with_cold_weights(cycles: float, weight_bytes: int) -> float:
     return max(cycles, fetching) + min(cycles, fetching) / 4
 
 
-def _fitting_tiles(target: Target, columns: int, lanes: int, dot: Dot) -> list[Tile]:
+def fitting_tiles(target: Target, columns: int, lanes: int, dot: Dot) -> list[Tile]:
     """The tiles whose sums, and one row of the panel, stay in registers."""
     # Without one more than the broadcast needs, LLVM's scheduler makes a sum spill.
     spare = dot.registers + dot.temporaries + 1
@@ -112,12 +112,12 @@ def choose_tile(
     ]
     width = sizes[0][-1]
     lanes = max(dot.fewest_lanes, lanes_for(width, min(dot.most_lanes, target.lanes(dtype))))
-    tiles = _fitting_tiles(target, width, min(lanes, within.lanes) if within else lanes, dot)
+    tiles = fitting_tiles(target, width, min(lanes, within.lanes) if within else lanes, dot)
     if within:
         tiles = [t for t in tiles if within.columns % t.columns == 0 and t.size <= within.size]
     if not may_grow:
         # The last panel is stored whole, so padding must be slight, even if vectors are narrower.
-        tiles += _fitting_tiles(target, width, max(dot.fewest_lanes, lanes // 2), dot)
+        tiles += fitting_tiles(target, width, max(dot.fewest_lanes, lanes // 2), dot)
         allowed = max(width // 32, min(-width % tile.columns for tile in tiles))
         tiles = [tile for tile in tiles if -width % tile.columns <= allowed]
     if is_shared:
