@@ -10,7 +10,9 @@ import pytest
 
 import glowpy
 from glowpy import RunError, Status, UsageError
+from glowpy.compiler.driver import open_model
 from glowpy.ir import Call, Region
+from glowpy.options import CompileOptions
 from tests.c_programs import Main, build_program, execute
 from tests.compiling import assert_close, plan
 from tests.cuda.emulating import emulated_backend
@@ -64,8 +66,8 @@ def test_on_cuda():
 @pytest.mark.parametrize("precision", ["float32", "float16"])
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_a_step_writes_only_new_rows_and_reads_the_rest_where_they_lie(spelling, precision):
-    options = glowpy.options.CompileOptions(kv_cache=CAPACITY, precision=precision)
-    function = glowpy.compiler.driver.open_model(decoder(spelling), options).settled().function
+    options = CompileOptions(kv_cache=CAPACITY, precision=precision)
+    function = open_model(decoder(spelling), options).settled().function
     program, _ = plan(function, "cpu")
     caches = {program.inputs[name] for name in program.states if name.startswith("past_key")}
     assert {buffer.type.dtype.name for buffer in caches} == {precision}

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from glowpy import ops
-from glowpy.backends.cpu.codegen.dots import Dot
+from glowpy.backends.cpu.codegen.dots import AlongDepth, Dot
 from glowpy.backends.cpu.codegen.emitter import Span
 from glowpy.backends.cpu.codegen.formats import register_type
 from glowpy.backends.cpu.codegen.index import Index, ceil_divide, greatest, least, remaining
@@ -22,7 +22,9 @@ from glowpy.backends.cpu.kernels.base import has_contiguous_rows, lanes_for
 from glowpy.backends.cpu.kernels.function import KernelEmitter
 from glowpy.backends.cpu.kernels.packing import Packing
 from glowpy.backends.cpu.kernels.products import Gemm, GemmEmitter, right_matrices, rows_of
+from glowpy.backends.cpu.kernels.tensor import Tensor
 from glowpy.backends.cpu.kernels.tiles import Prefetch, Tile, fitting_tiles
+from glowpy.backends.cpu.kernels.transposing import turned
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Dim, Value, dims
 from glowpy.graph.types import FLOATS
@@ -36,7 +38,8 @@ _FEW_ROWS = 16
 _WIDEST_HEAD = 256
 _STRETCH_BYTES = 1 << 14
 _MOST_ROWS = 48
-_FEWEST_LANES = 4
+_FEWEST_LANES = _SQUARE = 4
+_WIDEST_PANEL = 64
 # Enough to cover main memory's latency.
 _PREFETCH_BYTES = 1 << 12
 
@@ -107,16 +110,28 @@ def _stretch(row: Dim, itemsize: int, unit: int) -> int:
 
 @dataclass(frozen=True)
 class ColumnDots(Streamed):
-    """Each column lies in one piece, as a key does, so vectors run along the depth.
+    """Each column lies in one piece, as a key does.
 
-    A tile's `vectors` are so many columns, whose sums are then added up across their lanes.
+    Many rows meet a panel that is turned into scratch memory. For a few, vectors run along the
+    depth: a tile's `vectors` are then so many columns, whose lanes are added up in the end.
     """
 
+    @property
+    def worker_bytes(self) -> int:
+        depth, dtype = self.anchor.operands[0].shape[-1], register_type(self.anchor.result.dtype)
+        size = (dims.upper_bound(depth) + _SQUARE) * _WIDEST_PANEL * dtype.itemsize
+        return 0 if isinstance(self.tile.dot, AlongDepth) else aligned(size)
+
     def tile_for(self, rows: int, target: Target) -> Tile:
-        depth = self.anchor.operands[0].shape[-1]
-        lanes = lanes_for(depth, target.lanes(self.anchor.result.dtype))
+        depth, dtype = self.anchor.operands[0].shape[-1], self.anchor.result.dtype
+        if rows > _FEW_ROWS:
+            tiles = fitting_tiles(target, _WIDEST_PANEL, target.lanes(dtype), Dot())
+            return min(
+                tiles, key=lambda x: x.cycles(rows, dims.upper_bound(depth), 3 * _WIDEST_PANEL)
+            )
+        lanes = lanes_for(depth, target.lanes(dtype))
         tiles = [
-            Tile(height, width, lanes)
+            Tile(height, width, lanes, AlongDepth(lanes))
             for height in range(1, min(rows, target.row_registers) + 1)
             for width in (1, 2, 4, 8)
             if width <= lanes and height * (width + 1) < target.vector_registers
@@ -129,7 +144,40 @@ class ColumnDots(Streamed):
         return min(tiles, key=cycles)
 
     def emitter(self, k: KernelEmitter) -> GemmEmitter:
-        return _ColumnDotsEmitter(self, k)
+        is_direct = isinstance(self.tile.dot, AlongDepth)
+        return (_ColumnDotsEmitter if is_direct else _TurningEmitter)(self, k)
+
+
+class _TurningEmitter(GemmEmitter):
+    def open_panels(self) -> Tensor:
+        k, columns = self.k, self.tile.columns
+        layout = Layout((1, k.inputs[1].layout.shape[-1], columns), (0, columns, 1))
+        return Tensor(k.scratch.view(register_type(self.kernel.anchor.result.dtype)), layout, k.dim)
+
+    def panel_start(self, batch: Index, panel: Index) -> Pointer:
+        return self.panels.pointer
+
+    def emit(self) -> None:
+        k, kernel = self.k, self.kernel
+        for batch, panel in k.share([self.batches, self.panel_count]):
+            k.outline(
+                lambda inner, *place: _TurningEmitter(kernel, inner)._turn(*place), batch, panel
+            )
+            for tile in k.loop(0, self.tiles):
+                self.call_tile(batch, tile, panel, 0, 0)
+
+    def _turn(self, batch: Index, panel: Index) -> None:
+        k, keys, (lanes, columns) = self.k, self.k.inputs[1], (self.tile.lanes, self.tile.columns)
+        first = keys.pointer + keys.offset(batch, self.kernel.batch_axes)
+        for column in k.loop(0, columns, lanes):
+            taken = (least(panel * columns + column + at, self.width - 1) for at in range(lanes))
+            places = [first + at * keys.strides[-2] for at in taken]
+            for at, span in k.vectors(self.steps, min(lanes, _SQUARE)):
+                lines = turned([(place + at).load(span) for place in places])
+                for row, line in enumerate(lines):
+                    (self.panels.pointer + ((at + row) * columns + column)).store(
+                        line, Span.whole(lanes)
+                    )
 
 
 class _ColumnDotsEmitter(GemmEmitter):
@@ -192,6 +240,9 @@ def _folded(sums: Sequence[Vector], distance: int) -> Vector:
         lanes = sums[0].lanes
         own = [lane + lanes * bool(lane & distance) for lane in range(lanes)]
         others = [at ^ distance for at in own]
+        if distance == 1 and lanes > 2:  # The same, but not what LLVM makes a slow `haddps` of.
+            own = [lane - lane % 4 + lane % 4 // 2 + lanes * (lane % 2) for lane in range(lanes)]
+            others = [at + 2 for at in own]
         pairs = zip(sums[::2], sums[1::2], strict=True)
         sums, distance = [a.shuffle(own, b) + a.shuffle(others, b) for a, b in pairs], 2 * distance
     return sums[0]
@@ -239,8 +290,13 @@ class _RowSumsEmitter(GemmEmitter):
         return matrix + panel * self.tile.columns
 
     def prefetch(self, panel: Pointer, part: Index, start: Index, turn: Index) -> Prefetch | None:
-        """The same columns of the next stretch."""
+        """Each panel asks for its share of the next stretch: in order, if its rows lie so."""
         assert isinstance(self.kernel, Streamed)
-        step = self.panels.strides[-2]
-        following = Prefetch(panel + (start + self._length) * step, step, self.tile.columns)
-        return following if self.tile == self.kernel.few else None
+        step, tile, width = self.panels.strides[-2], self.tile, self.width
+        if tile != self.kernel.few:
+            return None
+        if not isinstance(width, int) or step != width:
+            return Prefetch(panel + (start + self._length) * step, step, tile.columns)
+        share, at = -(-width // -(-width // tile.columns)), turn % self.panel_count
+        following = (start + self._length) * width + at * (self._length * share - tile.columns)
+        return Prefetch(panel + following, share, share)

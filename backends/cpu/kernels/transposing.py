@@ -1,5 +1,6 @@
 """A copy whose source and destination are contiguous along different axes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from glowpy.backends.cpu.codegen.emitter import Span
@@ -97,18 +98,23 @@ class _Planes:
         self._store_columns(output, columns)
 
     def _turn(self, output: Pointer, source: Pointer, height: int, width: int) -> None:
-        """The loads put squares side by side, and the shuffles turn all of them at once.
+        self._store_columns(output, turned(self._rows(source, height, width)))
 
-        Interleaving the two halves of a list, once for each bit of an index, transposes it.
-        """
-        rows, half = self._rows(source, height, width), width // 2
-        lines = [Vector.joined(rows[at::width]) for at in range(width)]
-        low = [i - i % width + i % width // 2 + height * (i % 2) for i in range(height)]
-        orders = low, [lane + half for lane in low]
-        for _ in range(width.bit_length() - 1):
-            pairs = zip(lines[:half], lines[half:], strict=True)
-            lines = [a.shuffle(order, b) for a, b in pairs for order in orders]
-        self._store_columns(output, lines)
+
+def turned(rows: Sequence[Vector]) -> list[Vector]:
+    """The columns of these rows, of which there are a multiple of their lanes.
+
+    The loads put squares side by side, and the shuffles turn all of them at once. Interleaving the
+    two halves of a list, once for each bit of an index, transposes it.
+    """
+    height, width, half = len(rows), rows[0].lanes, rows[0].lanes // 2
+    lines = [Vector.joined(rows[at::width]) for at in range(width)]
+    low = [i - i % width + i % width // 2 + height * (i % 2) for i in range(height)]
+    orders = low, [lane + half for lane in low]
+    for _ in range(width.bit_length() - 1):
+        pairs = zip(lines[:half], lines[half:], strict=True)
+        lines = [a.shuffle(order, b) for a, b in pairs for order in orders]
+    return lines
 
 
 def _fitting(extent: Dim, lanes: int) -> int:

@@ -88,7 +88,8 @@ def _split(nodes: Sequence[Node], target: Target) -> tuple[int, int, int] | None
         inner = heads * dims.upper_bound(dims.product(shapes[0][axis + 1 : -1]))
         # A piece holds whole tiles, unless it holds so many that a part of one hardly matters.
         step = 1 if inner >= 16 * tile_rows else tile_rows // math.gcd(tile_rows, inner)
-        rows = -(-_FEWEST_ROWS // (inner * step)) * step
+        fewest = _FEWEST_ROWS * (1 + any(isinstance(x, ColumnDots) for x in products))
+        rows = -(-fewest // (inner * step)) * step
         if inner * rows * row_bytes <= target.l2_bytes // 3 or axis == -2:
             return axis, rows, heads
     return None
