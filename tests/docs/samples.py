@@ -8,6 +8,7 @@ from PIL import Image
 
 from tests.caffe2 import nets
 from tests.docs.pages import blocks_in
+from tests.language import decoders
 from tests.sample_models import ROOT, normal, parse, saved
 
 X = normal(3, 4)
@@ -52,3 +53,9 @@ def write_samples(folder):
         nets.save(folder / name, [nets.op("Relu", x, "y")], x)
     layers = [nets.op("SparseLengthsSum", "table ids lengths", "y"), nets.op("Relu", "dense", "z")]
     nets.save(folder / "dlrm", layers, "dense ids lengths table", "y z", [nets.fill("table", W)])
+
+    for name, kind in {"chat": "chat", "translator": "text"}.items():
+        decoders.write_folder(folder / name, kind)
+    for name, kind in {"chat": "chat", "whisper": "speech"}.items():
+        decoders.write_folder(folder / "examples/language" / name, kind)
+    np.savez(folder / "text.npz", input_ids=decoders.tokens(16, batch=4))

@@ -73,7 +73,10 @@ def test_a_page(page, samples, tmp_path, monkeypatch):
     if page == "docs/jobs.md":
         write_the_job(blocks_in(page))
 
-    shell, variables = Shell(monkeypatch), {"glowpy": glowpy, "x": X, "samples": normal(20, 4)}
+    shell, variables = (
+        Shell(monkeypatch),
+        {"glowpy": glowpy, "np": np, "x": X, "samples": normal(20, 4)},
+    )
     with emulated_backend(), mock.patch.dict(CONVERTERS):
         for block in blocks_in(page):
             if block.language == "python":

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from tools.language_models import files, greedy, perplexity, speed
+from tools.language_models import files, greedy, large, perplexity, speed
 from tools.markdown import markdown_table
 
 _chat_models = click.argument("names", nargs=-1, type=click.Choice(list(files.CHAT)))
@@ -47,6 +47,12 @@ def perplexity_command(names: list[str], windows: int, text: Path | None) -> Non
 @_threads
 def greedy_command(names: list[str], threads: list[int]) -> None:
     _show(greedy.row(name, count) for name in names or files.CHECKPOINTS for count in threads)
+
+
+@main.command("large", help=large.__doc__)
+@click.option("--layers", default=32, show_default=True)
+def large_command(layers: int) -> None:
+    _show([large.row(layers)])
 
 
 if __name__ == "__main__":
