@@ -16,13 +16,17 @@ from glowpy.errors import UsageError
 from glowpy.graph import Array, Function
 from glowpy.graph.types import INT8
 from glowpy.ir import Program
-from glowpy.passes import Rule
+from glowpy.ops.layers.blocks import PackedProduct
+from glowpy.passes import FusionRules, Rule
 from glowpy.spelling import spelled
 
 
 class CudaBackend(Backend):
     activation_codes = INT8  # Tensor cores want both operands of one sign.
     has_entries = fuses_conversions = True
+    routines = (PackedProduct,)
+    fusion = FusionRules((*FusionRules.anchors, PackedProduct))
+    block_columns = 4  # The fewest with which every field of a record is aligned.
     reserved_arena_bytes = plan.RESERVED_BYTES
     packaging = Packaging(
         TEMPLATES,

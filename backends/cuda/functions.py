@@ -99,7 +99,9 @@ class Functions:
         key = k.threads, signature, k.body
         if key not in self._names:
             self._names[key] = name = f"{kind}_{len(self._names)}"
-            heading = f"KERNEL __launch_bounds__({k.threads})\n{name}({signature})"
+            # Left to itself, ptxas spills a product's sums to make room for one more block.
+            bounds = f"{k.threads}, 1" if "product.cuh" in k.libraries else k.threads
+            heading = f"KERNEL __launch_bounds__({bounds})\n{name}({signature})"
             self.definitions.append(f"{heading} {{\n{k.body}\n}}")
             self.shared_bytes[name] = k.shared_bytes
             self.libraries |= k.libraries

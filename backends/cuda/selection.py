@@ -1,5 +1,6 @@
 """Choosing a kernel for each fused group."""
 
+from glowpy.ops.layers.blocks import PackedProduct
 from glowpy.backends.cuda.attending import join_attention
 from glowpy.backends.cuda.kernels.base import CudaKernel
 from glowpy.backends.cuda.kernels.elementwise import Elements
@@ -53,6 +54,6 @@ def select_kernels(function: Function, target: Target, shares_weights: bool) -> 
 
 def _suits_tiles(anchor: Node) -> bool:
     if not isinstance(anchor.op, Convolution):
-        return isinstance(anchor.op, MatMul)
+        return isinstance(anchor.op, MatMul | PackedProduct)
     groups = anchor.op.groups
     return groups == 1 or dims.upper_bound(anchor.result.shape[-1]) >= _NARROW_GROUP * groups

@@ -25,6 +25,7 @@ _LIBRARIES = {
     "scan.cuh": None,
     "sort.cuh": None,
     "product.cuh": None,
+    "packed.cuh": None,
     "simple_tile.cuh": None,
     "dot_tile.cuh": None,
     "pipeline.cuh": "cuda_pipeline_primitives.h",

@@ -18,7 +18,7 @@ from glowpy.ir.liveness import with_lifetimes
 from glowpy.ir.program import Instruction
 from glowpy.ir.schedule import schedule
 from glowpy.ir.updates import update_in_place
-from glowpy.ops.layers.blocks import PackedProduct
+from glowpy.ops.layers.blocks import PackedProduct, RoundBlocks
 from glowpy.passes import (
     Rule,
     absorb,
@@ -57,7 +57,9 @@ def graph_passes(backend: Backend) -> Passes:
     prepare = [*_SIMPLIFY, *packing, share_repeated_matrices, blocks.pack_table]
     prepare += [widen_product] * (byte_type is None)
     prepare += [conversions.lower_conversion] * (not backend.fuses_conversions)
-    lower = [blocks.skip_rounding] * backend.options.plain_arithmetic
+    # Kernels that unpack weights to floats gain nothing from rounded activations.
+    takes_floats = PackedProduct in backend.routines and RoundBlocks not in backend.routines
+    lower = [blocks.skip_rounding] * (backend.options.plain_arithmetic or takes_floats)
     return {
         "lower": partial(rewrite, rules=[*lower, integers.lowering_all_but(backend.routines)]),
         "keep conditions": lowering.keep_conditions,

@@ -152,7 +152,7 @@ class _Block:
         if kernel.can_read(position, view.layout):
             return view
         steps = zip(view.shape, view.layout.strides, strict=True)
-        once = tuple(1 if step == 0 else size for size, step in steps)
+        once = tuple(1 if step == 0 < dims.lower_bound(size) else size for size, step in steps)
         repeat = Broadcast(view.shape)
         repeats = once != view.shape and 0 not in view.shape
         if repeats and kernel.can_read(position, repeat.view(Layout.dense(once))):

@@ -20,6 +20,8 @@ from glowpy.ops.windows import Convolution, Window
 from tests.c_programs import execute, needs
 from tests.cuda.running import attention
 from tests.cuda.test_capture import PROGRAM, branch
+from tests.onnx_runtime.nodes import codes
+from tests.sample_models import normal
 from tools.nvcc_check import disassembler, with_nvcc, with_nvrtc
 
 pytestmark = needs("nvcc")
@@ -34,8 +36,12 @@ def products_and_others():
     filters = module.input("filters", (3, 3, 16, 64))
     convolve = Convolution(Window.of((3, 3), pads=[(1, 1)] * 2))
     half, brain = q.astype(np.float16), q.astype(BFLOAT16)
+    blocks = map(module.constant, (codes(np.int8, 64, 32) // 16, normal(64, 1)))
+    packed = ops.Dequantize(block=32, axis=1)(*blocks).transpose()
     module.define(
         {
+            "packed": half @ packed.astype(np.float16),
+            "packed row": q[0, :1] @ packed,
             "single": ops.maximum(convolve(image, filters), 0),
             "half": convolve(image.astype(np.float16), filters.astype(np.float16)),
             "brain": brain @ brain.transpose(0, 2, 1),
@@ -60,8 +66,8 @@ def test_products_copy_asynchronously_use_tensor_cores_and_do_not_spill(
     glowpy.compile(products_and_others(), backend="cuda", name="net").save(tmp_path)
     kernels = build(tmp_path, architecture)
     assert {(kernel.spilled_bytes, kernel.stack_bytes) for kernel in kernels} == {(0, 0)}
-    assert sum(kernel.copies_asynchronously for kernel in kernels) == 5
-    assert sum(kernel.uses_tensor_cores for kernel in kernels) == 4
+    assert sum(kernel.copies_asynchronously for kernel in kernels) == 6
+    assert sum(kernel.uses_tensor_cores for kernel in kernels) == 5
     assert sum("IMMA" in kernel.machine_code for kernel in kernels) == 1
     # A load on the read-only path could pass the wait for the last kernel, where there is one.
     read_only = [".CONSTANT" in x.machine_code for x in kernels if "__restrict__" not in x.source]

@@ -9,7 +9,6 @@ from glowpy.ops.layers.blocks import RoundBlocks
 from glowpy.passes.integers.packing import packed_block
 from tests.compiling import assert_close, function_of
 
-ROWS = Symbol("rows", 1, 40)
 # The type of the codes, and their range.
 CODES = [
     (ml_dtypes.uint4, 0, 15),
@@ -25,7 +24,9 @@ CODES = [
 class BlockCase:
     """A product with an epilogue, and a lookup in the same weights."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, most_rows=40):
+        self.rows = Symbol("rows", 1, most_rows)
+        rows = self.rows.dim
         rng, (kind, low, high) = np.random.default_rng(seed), CODES[seed % len(CODES)]
         self.block, self.rounds = int(rng.choice([16, 32, 32, 64, 256])), seed % 3 != 2
         self.width, self.depth = int(rng.integers(1, 70)), int(rng.choice([32, 40, 96, 300, 512]))
@@ -52,10 +53,10 @@ class BlockCase:
         def build(x, residual):
             factor = RoundBlocks(packed_block(self.block))(x) if self.rounds else x
             return factor @ table.transpose() + residual, ops.take(
-                table, ops.arange(ROWS.dim) % 2 - 1
+                table, ops.arange(rows) % 2 - 1
             )
 
-        self.function = function_of(build, (ROWS.dim, self.depth), (ROWS.dim, self.width))
+        self.function = function_of(build, (rows, self.depth), (rows, self.width))
 
     def check(self, run, all_rows=(1, 2, 13), **options):
         for rows in all_rows:
@@ -66,7 +67,7 @@ class BlockCase:
             x[0], x[-1, :16] = 3, 0
             product = self._rounded(x) @ self.weights.T + residual
             expected = product, self.weights[np.arange(rows) % 2 - 1]
-            found = run([x, residual], {ROWS: rows}, **options)
+            found = run([x, residual], {self.rows: rows}, **options)
             assert_close(found, [y.astype(np.float32) for y in expected], 2e-5)
 
     def _rounded(self, x):

@@ -41,10 +41,13 @@ def test_on_the_interpreter(seed):
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="g++ is not installed")
-@pytest.mark.parametrize("seed", [0, 4])
-def test_on_cuda(seed):
-    case = BlockCase(seed)
-    case.check(emulated(case.function), [1, 5])
+@pytest.mark.parametrize(("seed", "most_rows"), [(0, 1), (4, 40), (5, 3)])
+def test_on_cuda(seed, most_rows):
+    case = BlockCase(seed, most_rows)
+    case.rounds = False  # It has nothing to gain from that.
+    run = emulated(case.function)
+    assert any("bits=" in str(getattr(step, "kernel", "")) for step in run.program.steps)
+    case.check(run, {1, most_rows})
 
 
 @on_each(["aarch64", "dotprod", "neon", "cortex-m0", "cortex-m4", "cortex-m55", "rv64gcv", "wasm"])

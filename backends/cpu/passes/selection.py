@@ -30,7 +30,7 @@ from glowpy.ir import View
 from glowpy.ops.arrays.selection import TakeAlong
 from glowpy.ops.dynamic.filtering import TruePositions
 from glowpy.ops.indexing import ArgSort, Scatter
-from glowpy.ops.layers.blocks import PackedProduct
+from glowpy.ops.layers.blocks import PackedProduct, RoundBlocks
 from glowpy.ops.layers.suppression import Suppress
 from glowpy.ops.linalg import MatMul
 from glowpy.ops.reductions import Cumulate
@@ -48,7 +48,7 @@ _KERNELS: dict[type[Op], type[CpuKernel]] = {
     Suppress: SuppressionKernel,
     BlockCodes: RoundingKernel,
 }
-ROUTINES = (TakeAlong, TruePositions, Suppress, PackedProduct)
+ROUTINES = (TakeAlong, TruePositions, Suppress, PackedProduct, RoundBlocks)
 
 # Handing out work and waiting for it takes about a microsecond, so a share should take longer.
 _LEAST_CYCLES_PER_WORKER = 8000

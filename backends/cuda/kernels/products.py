@@ -5,6 +5,7 @@ product.cuh multiplies a tile. What is generated is where to find the operands, 
 
 from __future__ import annotations
 
+from glowpy.ops.layers.blocks import PackedProduct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -48,6 +49,8 @@ class Gemm(CudaKernel):
         """The kernel, and the right operand as it wants it."""
         anchor, (left, right, *_) = group.anchor, operands
         assert anchor is not None
+        if isinstance(anchor.op, PackedProduct):
+            return Gemm._for_blocks(group, left, anchor.op.width, target), right
         *batch, rows, columns = anchor.result.shape
         sizes: tuple[Dim, Dim, Dim]
         batch_rank, is_gathered = 0, False
@@ -78,6 +81,12 @@ class Gemm(CudaKernel):
             right = ops.broadcast_to(ops.moveaxis(compact(right), -1, 0), shape)
         return Gemm(group, problem, variant, batch_rank, is_packed), right
 
+    @staticmethod
+    def _for_blocks(group: Fused, left: Value, width: int, target: Target) -> Gemm:
+        rows, depth = map(dims.upper_bound, (dims.product(left.shape[:-1]), left.shape[-1]))
+        problem = Problem(1, rows, width, depth, *[left.dtype] * 2, target, right_runs_deep=True)
+        return Gemm(group, problem, best_variant(problem, group.most_scratch), 0, False)
+
     @property
     def depth(self) -> Dim:
         return product_depth(self.anchor)
@@ -95,6 +104,8 @@ class Gemm(CudaKernel):
     def emit(self, k: KernelWriter, output: Tensor, inputs: Sequence[Tensor]) -> None:
         if isinstance(self.anchor.op, Convolution):
             matrices: Matrices = _Patches(self, output, inputs)
+        elif isinstance(self.anchor.op, PackedProduct):
+            matrices = _Blocks(self, output, inputs, 0)
         else:
             matrices = Matrices(self, output, inputs, self.batch_rank)
         tile, parts = self.variant.tile, self.variant.parts
@@ -168,9 +179,16 @@ class Matrices:
         self.batch = Counter.over("batch", output.shape, range(batch_rank))
         self.row = Counter.over("row", output.shape, range(batch_rank, self.last))
         self.column = Counter.over("column", output.shape, [self.last])
-        self.right_step = Counter.over("step", self.right.shape, [self.last - 1])
         self.batches: Dim = self.batch.count
         self.columns: Dim = self.column.count
+
+    @property
+    def depth(self) -> Dim:
+        return self._right_step.count
+
+    @property
+    def _right_step(self) -> Counter:
+        return Counter.over("step", self.right.shape, [self.last - 1])
 
     def multiply(
         self,
@@ -184,7 +202,7 @@ class Matrices:
 
         `steps` are the first to take, their end, and how many there are at most.
         """
-        k, depth = self.k, self.right_step.count
+        k, depth = self.k, self.depth
         first, end, most = steps or ("0", k.dim(depth), dims.upper_bound(depth))
         k.libraries.update(tile.libraries)
         k.shared_bytes = max(k.shared_bytes, tile.shared_bytes(most))
@@ -192,14 +210,10 @@ class Matrices:
 
         with k.block("const auto find_left = [&](Index row, Index step)", "};"):
             left = self._find_left()
-        multiple = common_width([self.columns], tile.columns)
-        with k.block("const auto find_right = [&](Index column, Index step)", "};"):
-            right = self._find(self.right, self._own_column(), self.right_step, multiple)
-        rows = f"{{first_row, {k.dim(self.row.count)}}}"
+        rows, fill = f"{{first_row, {k.dim(self.row.count)}}}", literal(self._fill, self.left.dtype)
+        k.line(f"const auto left = operand<{left}>({rows}, {fill}, find_left);")
         columns = f"{{{first_column}, {self._end_column or k.dim(self.columns)}}}"
-        fills = literal(self._fill, self.left.dtype), literal(0, self.right.dtype)
-        k.line(f"const auto left = operand<{left}>({rows}, {fills[0]}, find_left);")
-        k.line(f"const auto right = operand<{right}>({columns}, {fills[1]}, find_right);")
+        k.line(f"const auto right = {self._right_operand(tile, columns)};")
 
         width = self.width_for(added_to or self.output)
         held = [added_to] if added_to else self.inputs[2:]
@@ -232,6 +246,12 @@ class Matrices:
     def _fill(self) -> int:
         return 0
 
+    def _right_operand(self, tile: Tile, columns: str) -> str:
+        multiple = common_width([self.columns], tile.columns)
+        with self.k.block("const auto find_right = [&](Index column, Index step)", "};"):
+            right = self._find(self.right, self._own_column(), self._right_step, multiple)
+        return f"operand<{right}>({columns}, {literal(0, self.right.dtype)}, find_right)"
+
     def _own_column(self) -> Counter:
         """The last axis of the result, at the variable `column` of this batch's matrix."""
         return self.column
@@ -262,8 +282,11 @@ class _Patches(Matrices):
         super().__init__(kernel, output, inputs, batch_rank=0)
         assert isinstance(kernel.anchor.op, Convolution)
         self.op = kernel.anchor.op
-        self.right_step = Counter.over("step", self.right.shape, range(self.last))
         self.batches, self.columns = self.op.groups, self.column.count // self.op.groups
+
+    @property
+    def _right_step(self) -> Counter:
+        return Counter.over("step", self.right.shape, range(self.last))
 
     @property
     def _fill(self) -> int:
@@ -286,3 +309,24 @@ class _Patches(Matrices):
         if self.op.groups == 1:
             return channel
         return self.k.let("in_group", plus(times("batch", self.k.dim(per_group)), channel))
+
+
+class _Blocks(Matrices):
+    """Its right operand stays packed."""
+
+    @property
+    def depth(self) -> Dim:
+        return self.left.shape[-1]
+
+    def _right_operand(self, tile: Tile, columns: str) -> str:
+        assert isinstance(self.kernel.anchor.op, PackedProduct)
+        format, k = self.kernel.anchor.op.format, self.k
+        zeros = format.zeros
+        zero, zero_type = (zeros, "void") if isinstance(zeros, int) else (0, c_type(zeros))
+        k.libraries |= {"packed.cuh", "float16.cuh"}
+        sizes = f"{format.bits}, {format.block}, {format.columns}, {format.record_bytes}"
+        layout = f"BlockFormat<{sizes}, {c_type(format.scales)}, {zero_type}>"
+        # A dot tile keeps its pieces in registers, and so can take a whole word of 4-bit codes.
+        width = 8 if tile.kind == "dot" else WIDEST_BYTES // self.dtype.itemsize
+        fields = f"{columns}, &{self.right.at()}, {self.right.shape[1]}, {zero}"
+        return f"PackedOperand<{c_type(self.dtype)}, {width}, {layout}>{{{fields}}}"

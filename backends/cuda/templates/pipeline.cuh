@@ -38,7 +38,7 @@ struct alignas(32) Lines {
   __device__ __forceinline__ void copy(const Side &side, Edge steps) {
     constexpr int per_line = length / Side::width, pieces = count * per_line;
     constexpr int bytes = sizeof(typename Side::Piece), rounds = (pieces + Threads - 1) / Threads;
-    constexpr bool is_asynchronous = bytes >= 4 && Side::home != Memory::shared;
+    constexpr bool is_asynchronous = bytes >= 4 && Side::can_copy;
     const auto for_round = [&](int round, auto visit) {
       const unsigned piece = round * Threads + threadIdx.x;
       constexpr bool is_regular = Threads % per_line == 0;

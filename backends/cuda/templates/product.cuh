@@ -8,7 +8,7 @@ struct Edge {
 // The direction in which an operand is contiguous, and so in which neighbouring threads load it.
 enum class Along { edge, depth };
 
-// Weights may be read before `await_operands`. Only global memory can be copied asynchronously.
+// Weights may be read before `await_operands`.
 enum class Memory { weights, global, shared };
 
 template <class T>
@@ -23,6 +23,7 @@ struct Operand {
   using Element = T;
   using Piece = Pack<T, Width>;
   static constexpr bool along_depth = Direction == Along::depth;
+  static constexpr bool can_copy = Home != Memory::shared;  // asynchronously
   static constexpr int width = Width;
   static constexpr Memory home = Home;
 
