@@ -20,8 +20,9 @@ from glowpy.quantize.network import Layer, Network
 
 CODE_TYPES: dict[str, DType] = {"int4": np.dtype(ml_dtypes.int4), "int8": INT8}
 
-# In 4 bits, the layer that scores a vocabulary adds a third to a language model's loss.
-_VOCABULARY_BITS = 6
+# In 4 bits, the layer that scores a vocabulary adds a third to a language model's loss. It gets
+# more, and so do the smallest layers, up to this share of the weights: they cost little.
+_MORE_BITS, _SMALL_SHARE = 6, 1 / 12
 # So that a place that the samples never reached still counts for something.
 _LEAST_IMPORTANCE = 1e-3
 
@@ -83,6 +84,7 @@ class Blocks(Format):
         tables, last = [x for x in layers if x.is_table], _last_layers(network)
         shapes = {table.weights.shape for table in tables}
         self._scoring = [x for x in layers if x in last and _matrix(x).shape in shapes]
+        self._finer = {*self._scoring, *_smallest([x for x in layers if not x.is_table])}
         self._tied = {
             table: layer
             for table in tables
@@ -109,7 +111,7 @@ class Blocks(Format):
         matrix = _matrix(layer)
         key = matrix.ctypes.data, matrix.dtype, matrix.shape, matrix.strides
         if key not in self._weights:
-            bits = max(bit_width(self._dtype), _VOCABULARY_BITS * (layer in self._scoring))
+            bits = max(bit_width(self._dtype), _MORE_BITS * (layer in self._finer))
             codes, scales = quantize_blocks(matrix, bits, self._importance_of(layer))
             if bits < 8 and bits == bit_width(self._dtype):
                 codes = np.bitwise_and(codes, 2**bits - 1, out=codes).view(self._dtype)
@@ -123,6 +125,13 @@ class Blocks(Format):
             return None
         squares = np.array(given) / max(given)
         return np.asarray(squares + _LEAST_IMPORTANCE * np.median(squares[squares > 0]))
+
+
+def _smallest(layers: Sequence[Layer]) -> list[Layer]:
+    """Those of one size go together."""
+    sizes = np.sort([layer.weights.size for layer in layers])
+    too_large = sizes[np.cumsum(sizes) > _SMALL_SHARE * sizes.sum()]
+    return [layer for layer in layers if layer.weights.size < too_large[0]]
 
 
 def _last_layers(network: Network) -> set[Layer]:

@@ -52,9 +52,7 @@ class BlockCase:
 
         def build(x, residual):
             factor = RoundBlocks(packed_block(self.block))(x) if self.rounds else x
-            return factor @ table.transpose() + residual, ops.take(
-                table, ops.arange(rows) % 2 - 1
-            )
+            return factor @ table.transpose() + residual, ops.take(table, ops.arange(rows) % 2 - 1)
 
         self.function = function_of(build, (rows, self.depth), (rows, self.width))
 

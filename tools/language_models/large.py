@@ -1,4 +1,4 @@
-"""A seeded model with the shape of Llama 7B, in int4: the memory for compiling it, and its speed."""
+"""A seeded Llama 7B in int4: the memory for compiling it, and its speed."""
 
 import tempfile
 import time
@@ -94,7 +94,9 @@ class _Writer:
         mixed = self._node(
             "com.microsoft.GroupQueryAttention",
             *(joined, "", "", *pasts, *positions),
-            **{"num_heads": _HEADS, "kv_num_heads": _HEADS, "do_rotary": 1},
+            num_heads=_HEADS,
+            kv_num_heads=_HEADS,
+            do_rotary=1,
         )
         self._nodes[-1].output.extend(x.replace("past_key_values", "present") for x in pasts)
         x = self._node("Add", x, self._product(mixed, _WIDTH, _WIDTH))
