@@ -99,9 +99,8 @@ class Functions:
         key = k.threads, signature, k.body
         if key not in self._names:
             self._names[key] = name = f"{kind}_{len(self._names)}"
-            # Left to itself, ptxas spills a product's sums to make room for one more block.
-            bounds = f"{k.threads}, 1" if "product.cuh" in k.libraries else k.threads
-            heading = f"KERNEL __launch_bounds__({bounds})\n{name}({signature})"
+            # Without the 1, ptxas spills registers to make room for one more block.
+            heading = f"KERNEL __launch_bounds__({k.threads}, 1)\n{name}({signature})"
             self.definitions.append(f"{heading} {{\n{k.body}\n}}")
             self.shared_bytes[name] = k.shared_bytes
             self.libraries |= k.libraries
