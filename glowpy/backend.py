@@ -170,6 +170,9 @@ class Backend(ABC):
     activation_codes: DType | None = None
     """The 8-bit type that it best multiplies by int8. With None it is given int32 operands."""
 
+    has_floats: bool = True
+    """Whether float32 arithmetic is instructions. If not, our own int8 is scaled in fixed point."""
+
     block_columns: int = 1
     """The columns in a panel of weights that are quantised in blocks."""
 

@@ -18,6 +18,7 @@ from glowpy.backends.cpu.runtime.engine import NativeEngine
 from glowpy.backends.cpu.targets.names import best_first, cpu_names, resolve_target
 from glowpy.errors import UsageError
 from glowpy.graph import Array, Function
+from glowpy.graph.types import FLOAT32
 from glowpy.ir import Program
 from glowpy.ops.layers.blocks import PackedProduct
 from glowpy.passes import FusionRules, Rule
@@ -41,6 +42,7 @@ class CpuBackend(Backend):
         self.target = replace(self.targets[0], has_spare_adders=can_pair)
         """The one for which the program is planned. Paired products cannot be retargeted."""
         self.activation_codes = activation_type(self.target)
+        self.has_floats = self.target.has_arithmetic(FLOAT32)
         self.block_columns = panel_columns(self.target)
 
     def rules(self, function: Function) -> Sequence[Rule]:

@@ -1,6 +1,5 @@
 """Choosing a kernel for each fused group."""
 
-from glowpy.ops.layers.blocks import PackedProduct
 from glowpy.backends.cuda.attending import join_attention
 from glowpy.backends.cuda.kernels.base import CudaKernel
 from glowpy.backends.cuda.kernels.elementwise import Elements
@@ -14,6 +13,7 @@ from glowpy.backends.cuda.merging import merge_products
 from glowpy.backends.cuda.target import Target
 from glowpy.graph import Function, Node, Op, Value, dims
 from glowpy.ops.indexing import ArgSort, Gather, Scatter
+from glowpy.ops.layers.blocks import PackedProduct
 from glowpy.ops.linalg import MatMul
 from glowpy.ops.reductions import Cumulate
 from glowpy.ops.sources import Iota

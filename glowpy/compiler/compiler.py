@@ -10,7 +10,7 @@ from glowpy.backend import BuildOptions
 from glowpy.bundle import Build, Signature, check_entries
 from glowpy.compiler.pipeline import Observer, collector_paused, compile_function
 from glowpy.errors import UnsupportedError, UsageError
-from glowpy.graph import Array, Composite, Function, Node
+from glowpy.graph import Composite, Function, Node
 from glowpy.graph.backward import dependents
 from glowpy.graph.composite import bodies_of, weights_of
 from glowpy.ir import Program, build_weights
@@ -57,13 +57,10 @@ class Compiler:
         self,
         function: Function,
         bounds: Mapping[str, int],
-        initial: Mapping[str, Array] | None = None,
         on_pass: Observer | None = None,
     ) -> Compiled:
-        """`bounds` are the user's, for data-dependent sizes. `initial` has the states' values."""
-        program = self.plan(function, on_pass)
-        add_initial_state(program, initial or {})
-        return self.build(program, bounds)
+        """`bounds` are the user's, for data-dependent sizes."""
+        return self.build(self.plan(function, on_pass), bounds)
 
     def compile_entries(
         self, functions: Mapping[str, Function], bounds: Mapping[str, int]
@@ -88,6 +85,7 @@ class Compiler:
         program.input_scales = input_scales(function)
         program.output_scales = output_scales(function)
         program.absent_axes, program.growth = absent_axes(function), Growth.of(function)
+        add_initial_state(program, function.initial)
         needed = sum(program.region_sizes.values())
         if needed > _ADDRESS_SPACE:
             raise UsageError(f"the model would need {needed:,} bytes; choose smaller sizes")

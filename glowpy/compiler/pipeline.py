@@ -37,6 +37,7 @@ from glowpy.passes.heads import share_repeated_matrices
 from glowpy.passes.integers import blocks, conversions
 from glowpy.passes.integers.packing import Packer
 from glowpy.passes.integers.products import widen_product
+from glowpy.passes.integers.pruning import prune_channels
 from glowpy.passes.rematerialize import rematerialize
 from glowpy.passes.slicing import hoist_slices
 
@@ -64,10 +65,16 @@ def graph_passes(backend: Backend) -> Passes:
         "lower": partial(rewrite, rules=[*lower, integers.lowering_all_but(backend.routines)]),
         "keep conditions": lowering.keep_conditions,
         "simplify": partial(rewrite, rules=_SIMPLIFY),
-        "use integers": partial(integers.use_integers, simplify=_SIMPLIFY, dtype=byte_type),
+        "use integers": partial(
+            integers.use_integers,
+            simplify=_SIMPLIFY,
+            dtype=byte_type,
+            has_floats=backend.has_floats,
+        ),
         "hoist slices": hoist_slices,
         "choose layouts": partial(rewrite, rules=(*_SIMPLIFY, *layout.RULES)),
         "absorb": partial(absorb.absorb, simplify=_SIMPLIFY),
+        "prune channels": prune_channels,
         LOWERED: extend_concats,
         "prepare for backend": partial(_prepare, backend=backend, rules=prepare),
         "rematerialize": rematerialize,

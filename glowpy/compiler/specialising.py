@@ -77,6 +77,10 @@ class Specialising(Runnable):
             return dict.fromkeys(model.model.outline(model.outputs).outputs, UnrankedType())
         return {name: value.type for name, value in model.guessing().outputs.items()}
 
+    @property
+    def initial_state(self) -> Mapping[str, Array]:
+        return self._settled.initial_state
+
     def execute(self, memory: Memory, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         arrays = as_arrays(self._model.shapes, inputs, host_or_device_array)
         key = tuple(

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from glowpy import ops
 from glowpy.frontend.state import updates_of
-from glowpy.frontend.wrapping import WrappedModel, update_name
+from glowpy.frontend.wrapping import WrappedModel
 from glowpy.graph import Dim, Function, Shape, Symbol, Value, dims
 from glowpy.graph.tracing import measure
 from glowpy.graph.types import INT64
-from glowpy.loader import DeclaredInput, Model
+from glowpy.loader import DeclaredInput, Model, update_name
 from glowpy.loader.dynamic_sizes import reserve_size_names
 from glowpy.ops.arrays.shaping import expect
 from glowpy.ops.axes import replaced

@@ -3,20 +3,18 @@
 from collections.abc import Mapping, Sequence
 
 from glowpy.errors import UnsupportedError, UsageError
-from glowpy.frontend.wrapping import update_name
 from glowpy.graph import Dim, Function, Module, Symbol, Value, dims
 from glowpy.graph.tracing import current_scope
-from glowpy.loader import DeclaredInput, Model, Outline
+from glowpy.loader import DeclaredInput, Model, Outline, update_name
 
 
 class ModuleModel(Model):
     def __init__(self, module: Module) -> None:
         self.name = module.name
         self._function = module.main
-        self.inputs = {value.name: _declared(value) for value in self._function.inputs}
+        self.inputs = {value.name: _declared(value, self._function) for value in module.main.inputs}
         self.symbols = self._function.symbols
         self.outputs = list(self._function.outputs)
-        self.state = {update_name(value.name): value.name for value in self._function.updates}
 
     def outline(self, outputs: Sequence[str] | None = None) -> Outline:
         return Outline(outputs or self.outputs)
@@ -53,14 +51,17 @@ class ModuleModel(Model):
         return whole.replace(outputs={name: named[name] for name in outputs}, updates={})
 
 
-def _declared(value: Value) -> DeclaredInput:
+def _declared(value: Value, function: Function) -> DeclaredInput:
     for size in value.shape:
         if not isinstance(size, int) and not dims.as_symbol(size):
             raise UnsupportedError(
                 f"input {value.name!r} has the size {size}; give that axis a dimension of its own"
             )
     shape = tuple(size if isinstance(size, int) else str(size) for size in value.shape)
-    return DeclaredInput(value.dtype, shape)
+    update = update_name(value.name) if value in function.updates else None
+    return DeclaredInput(
+        value.dtype, shape, update=update, initial=function.initial.get(value.name)
+    )
 
 
 def _within_range(symbol: Symbol, size: Dim) -> Dim:

@@ -6,6 +6,8 @@ from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
+
 from glowpy.errors import GlowError, ShapeError, UnboundSizeError, UsageError
 from glowpy.frontend.batching import BatchedModel, has_fixed_batch
 from glowpy.frontend.conversion import Conversion, convert
@@ -72,11 +74,13 @@ class SizedModel:
         options = replace(options, state=expanded(options.state or {}, parsed.inputs))
         model = _with_cache(described(parsed, options), options)
         outputs, state, own = options.outputs, options.state or {}, []
+        if declared := {x.update: name for name, x in model.inputs.items() if x.update}:
+            outputs, state = outputs or model.outline().outputs, {**declared, **state}
+        axes = None
+        if isinstance(model, CachingModel):
+            state, axes = {**model.state, **state}, model.growing_axes
         if isinstance(model, ModuleModel | CachingModel):
-            state, own = {**model.state, **state}, model.symbols
-        if isinstance(model, ModuleModel) and model.state:
-            outputs = outputs or model.outputs
-        axes = model.growing_axes if isinstance(model, CachingModel) else None
+            own = model.symbols
         check_state(state, model.inputs)
         if options.batch is not None and has_fixed_batch(model.inputs):
             model = BatchedModel(model, model.inputs)
@@ -196,7 +200,17 @@ class SizedModel:
         if isinstance(self.model, WrappedModel):
             unwanted |= self.model.internal.difference(self.outputs or ())
         outputs = {name: y for name, y in function.outputs.items() if name not in unwanted}
-        return function.replace(outputs=outputs)
+        return function.replace(outputs=outputs, initial=self.initial_state)
+
+    @property
+    def initial_state(self) -> dict[str, Array]:
+        """For the states of a known size that do not start as zeros."""
+        arrays = {name: x.initial for name, x in self.model.inputs.items() if x.initial is not None}
+        return {
+            name: np.broadcast_to(array, dims.fixed_shape(shape)).copy()
+            for name, array in arrays.items()
+            if (shape := self.shapes[name]) is not None and not dims.symbols_in(shape)
+        }
 
     def verified(self) -> SizedModel:
         """This model, after reporting any fault that no choice of sizes can mend."""

@@ -8,13 +8,7 @@ from glowpy.errors import UsageError
 from glowpy.graph import Value
 from glowpy.graph.tracing import current_scope
 from glowpy.graph.types import INT64
-from glowpy.loader import DeclaredInput, Model, Outline
-
-
-def update_name(state: str) -> str:
-    """For a state's new value, where no output of the model's is that."""
-    return f"next {state}"
-
+from glowpy.loader import DeclaredInput, Model, Outline, update_name
 
 COUNTER = "random_counter"
 NEXT_COUNTER = update_name(COUNTER)

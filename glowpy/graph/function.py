@@ -29,6 +29,7 @@ class Function:
         measures: Mapping[Symbol, Value] | None = None,
         updates: Mapping[Placeholder, Value] | None = None,
         conditions: Mapping[Condition, str] | None = None,
+        initial: Mapping[str, Array] | None = None,
     ) -> None:
         self.name = name
         self.inputs = tuple(inputs)
@@ -39,6 +40,8 @@ class Function:
         """The inputs that are state, with what each holds after a call."""
         self.conditions = dict(conditions or {})
         """What must hold between dimensions even if its node is optimised away, and for whom."""
+        self.initial = dict(initial or {})
+        """For the states that do not start as zeros, by name: what they start as."""
 
     @staticmethod
     def trace(
@@ -52,7 +55,7 @@ class Function:
 
     def replace(self, **changes: Any) -> Function:
         """A function that differs from this one in the constructor's arguments that are named."""
-        names = ("inputs", "outputs", "name", "measures", "updates", "conditions")
+        names = ("inputs", "outputs", "name", "measures", "updates", "conditions", "initial")
         return Function(**{name: getattr(self, name) for name in names} | changes)
 
     @property

@@ -2,11 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from glowpy.graph import DType, Module, Value
+from glowpy.graph import Array, DType, Module, Value
+
+
+def update_name(state: str) -> str:
+    """For a state's new value, where no output of the model's is that."""
+    return f"next {state}"
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,10 @@ class DeclaredInput:
     """Each size is fixed, named, or None if unnamed. The shape is None if the rank is unknown."""
     is_guessed: bool = False
     """Whether the file gives no element type, so that the user may choose another."""
+    update: str | None = None
+    """If it is state: the name under which `convert` gives its next value."""
+    initial: Array | None = field(default=None, compare=False)
+    """What a state starts as, unless that is zeros. It broadcasts to the state's shape."""
 
 
 @dataclass(frozen=True)

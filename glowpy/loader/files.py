@@ -29,7 +29,6 @@ _LOOKALIKES = {
     rb'.{4}\0{4}\{\s*"': f"a safetensors file, which has weights but no graph; {_EXPORT}",
     rb"GGUF": "a GGUF file, not an ONNX model; export the original model to ONNX",
     rb"\x89HDF": "an HDF5 file, such as a Keras model; convert it to ONNX",
-    rb".{4}TFL3": "a TensorFlow Lite model; convert it to ONNX",
     rb".{4}ORTM": "in ONNX Runtime's own format; use the .onnx file that it was made from",
     rb"\x93NUMPY": "a NumPy array, not a model",
 }
@@ -50,12 +49,12 @@ def refuse_stranger(path: Path) -> None:
 def read_message(path: Path) -> bytes:
     """The contents of a file that should hold one protobuf message."""
     refuse_stranger(path)
-    with _reading(path):
+    with reading(path):
         return path.read_bytes()
 
 
 def _start(path: Path) -> bytes:
-    with _reading(path):
+    with reading(path):
         if path.exists() and not path.is_file():  # A pipe or a device might never end.
             raise ModelError(f"{path} is not a regular file; save the model to one")
         with path.open("rb") as file:
@@ -63,7 +62,7 @@ def _start(path: Path) -> bytes:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:
@@ -88,3 +87,10 @@ def refuse_deep_text(text: str, label: str) -> None:
 
 def is_text(data: bytes) -> bool:
     return re.match(rb"[\t\n\r -~]{16}", data) is not None
+
+
+def is_tflite(source: Path | bytes) -> bool:
+    """By its mark, or else by its name. Protobuf has no mark, and must not be tried on one."""
+    if isinstance(source, bytes):
+        return source[4:8] == b"TFL3"
+    return source.is_file() and (source.suffix.lower() == ".tflite" or is_tflite(_start(source)))

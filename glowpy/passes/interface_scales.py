@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from glowpy import ops
 from glowpy.graph import Function, Node
 from glowpy.graph.types import INTEGERS
+from glowpy.ops.layers.quantization import Scaled
 from glowpy.passes.constants import uniform_value
 
 
@@ -33,6 +34,8 @@ def output_scales(function: Function) -> dict[str, Quantization]:
 
 
 def _parameters(node: Node | None, kind: type) -> Quantization | None:
+    if node and isinstance(node.op, Scaled):
+        return Quantization(node.op.scale, node.op.zero_point)
     if node is None or not isinstance(node.op, kind):
         return None
     scale, zero = [*map(uniform_value, node.operands[1:]), 0][:2]

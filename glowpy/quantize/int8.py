@@ -96,7 +96,7 @@ class Int8(Format):
 
 
 def _quantized(x: Value, way: Quantization) -> Value:
-    return ops.Quantize(INT8)(x.astype(FLOAT32), *_parameters(way))
+    return ops.Quantize(INT8, rounding="either")(x.astype(FLOAT32), *_parameters(way))
 
 
 def _dequantized(integers: Value, way: Quantization) -> Value:

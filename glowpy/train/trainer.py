@@ -122,7 +122,8 @@ class Trainer:
         )
         compiler = compiler_for(chosen, name)
         initial = {name: x.array for name, x in self._steps.state.items() if x.array.any()}
-        compiler.compile(self._steps.step(as_placeholders(inputs)), {}, initial).save(folder)
+        step = self._steps.step(as_placeholders(inputs)).replace(initial=initial)
+        compiler.compile(step, {}).save(folder)
 
     def _run(self, build: Callable[..., Function], batch: Batch, *more: Any) -> dict[str, Array]:
         if not isinstance(batch, Mapping):

@@ -7,6 +7,7 @@ import onnx
 
 from glowpy.graph import Module
 from glowpy.loader import Loader, Model
+from glowpy.loader.files import is_tflite
 from glowpy.loaders.onnx.files import parse_model, read_model
 from glowpy.loaders.onnx.model import OnnxModel
 
@@ -21,10 +22,10 @@ class OnnxLoader(Loader):
             return source
         if isinstance(source, onnx.ModelProto):
             return OnnxModel(source)
-        if isinstance(source, bytes):
+        if isinstance(source, bytes) and not is_tflite(source):
             return OnnxModel(parse_model(source, "the serialised model"))
         if isinstance(source, str | os.PathLike) and not Path(source).is_dir():
-            proto = read_model(Path(source))
+            proto = None if is_tflite(Path(source)) else read_model(Path(source))
             return None if proto is None else OnnxModel(proto, Path(source))
         return None
 

@@ -1,9 +1,11 @@
 """The targets that are models. One that loads goes through the passes, and some go further."""
 
+import copy
 import tempfile
 from functools import cache
 from pathlib import Path
 from random import Random
+from typing import Any
 
 import onnx
 import onnx.printer
@@ -19,7 +21,14 @@ from glowpy.loaders.caffe2.schema import NetDef
 from glowpy.options import ModelOptions
 from tests.caffe2.nets import arrays_in, described, unpack_cases
 from tools.fuzz import seeds
-from tools.fuzz.mutations import LARGE, SMALL, mutate_bytes, mutate_message, mutate_text
+from tools.fuzz.mutations import (
+    LARGE,
+    SMALL,
+    mutate_bytes,
+    mutate_message,
+    mutate_object,
+    mutate_text,
+)
 from tools.fuzz.onnx_mutations import mutate_model
 
 PLANNED, GENERATED = "planned", "generated"
@@ -99,6 +108,37 @@ def caffe2(rng: Random, folder: Path) -> str:
     return _compile(
         rng, folder, SizedModel.open(folder, ModelOptions(shapes=shapes, dtypes=inputs["dtypes"]))
     )
+
+
+@cache
+def tflite_files() -> list[Any]:
+    from tests.tflite import cases, networks  # They need LiteRT's classes.
+
+    whole = networks.branches, networks.loop, networks.running_sum, networks.sparse
+    files = [*(write() for write in whole), networks.detector(max_classes_per_detection=1)] * 8
+    for name, case in cases.CASES.items():
+        files += [cases.written([name], kind[0]).file for kind in case.types.split()[:2]]
+    return files
+
+
+def tflite_fields(rng: Random, folder: Path) -> str:
+    file = copy.deepcopy(rng.choice(tflite_files()))
+    for _ in range(rng.choice([1, 1, 2])):
+        mutate_object(rng, file.model)
+    try:
+        data = file.contents()
+    except (TypeError, OverflowError):  # The number does not fit its field.
+        return tflite_fields(rng, folder)
+    return _compile_tflite(rng, folder, data)
+
+
+def tflite_bytes(rng: Random, folder: Path) -> str:
+    return _compile_tflite(rng, folder, mutate_bytes(rng, rng.choice(tflite_files()).contents()))
+
+
+def _compile_tflite(rng: Random, folder: Path, data: bytes) -> str:
+    (folder / "model.tflite").write_bytes(data)
+    return _compile(rng, folder, SizedModel.open(folder / "model.tflite", ModelOptions()))
 
 
 def _compile(rng: Random, folder: Path, model: SizedModel) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from random import Random
 from typing import Any
 
+import numpy as np
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
@@ -92,6 +93,33 @@ def _places(holder: Any) -> Iterator[tuple[Any, Any]]:
         for key in list(holder) if isinstance(holder, dict) else range(len(holder)):
             yield holder, key
             yield from _places(holder[key])
+
+
+def mutate_object(rng: Random, root: Any) -> None:
+    """Change one number or list among an object's attributes, at any depth."""
+    holder, key = rng.choice(list(_attributes(root)))
+    match value := holder[key]:
+        case bool():
+            holder[key] = not value
+        case int():
+            holder[key] = integer(rng, value)
+        case float():
+            holder[key] = rng.choice(FLOATS)
+        case np.ndarray() if rng.random() < 0.7:
+            holder[key] = value = value.copy()
+            number = rng.choice(FLOATS if value.dtype.kind == "f" else SMALL)
+            value[rng.randrange(len(value))] = np.array(number).astype(value.dtype)
+        case _:
+            holder[key] = rng.choice([value[1:], value[:-1], None, value[::-1]])
+
+
+def _attributes(owner: Any) -> Iterator[tuple[Any, Any]]:
+    holder = owner if isinstance(owner, list) else getattr(owner, "__dict__", {})
+    for key in range(len(holder)) if isinstance(holder, list) else holder:
+        is_filled = isinstance(holder[key], list | np.ndarray) and len(holder[key])
+        if is_filled or isinstance(holder[key], int | float):
+            yield holder, key
+        yield from _attributes(holder[key])
 
 
 def messages_in(message: Message) -> Iterator[Any]:

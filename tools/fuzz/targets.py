@@ -44,6 +44,8 @@ TARGETS = {
         Target("onnx-bytes", 4000, models.onnx_bytes, seeds.own_models),
         Target("onnx-text", 4000, models.onnx_text, seeds.written_models),
         Target("caffe2", 4000, models.caffe2, models.caffe2_cases),
+        Target("tflite-fields", 3000, models.tflite_fields, models.tflite_files),
+        Target("tflite-bytes", 2000, models.tflite_bytes, models.tflite_files),
         Target("profile", 1000, documents.profile, documents.saved_profile),
         Target("manifest", 2000, documents.manifest, documents.saved_bundle),
         Target("safetensors", 2000, documents.safetensors, documents.saved_tensors),

@@ -170,7 +170,7 @@ class Words(Dot):
 class _Vnni(Words):
     def add(self, total: Vector, left: Factor, right: Factor) -> Vector:
         name = f"x86.avx512.vpdpbusd.{32 * total.lanes}"
-        return _call(name, total, total, _recut(left[0], UINT8), _recut(right[0], INT8))
+        return total.called(name, total, left[0].recut(UINT8), right[0].recut(INT8))
 
 
 @dataclass(frozen=True)
@@ -180,10 +180,10 @@ class _SevenBits(Words):
     temporaries = 1
 
     def add(self, total: Vector, left: Factor, right: Factor) -> Vector:
-        a, b = _recut(left[0], UINT8), _recut(right[0], INT8)
-        pairs = _call(_MULTIPLY_ADD_BYTES[total.lanes], _recut(total, _INT16), a, b)
+        a, b = left[0].recut(UINT8), right[0].recut(INT8)
+        pairs = total.recut(_INT16).called(_MULTIPLY_ADD_BYTES[total.lanes], a, b)
         name = _MULTIPLY_ADD_PAIRS["x86_64", total.lanes]
-        return total + _call(name, total, pairs, pairs.like(1))
+        return total + total.called(name, pairs, pairs.like(1))
 
 
 @dataclass(frozen=True)
@@ -198,12 +198,12 @@ class _ShortSums(Words):
         return int(2**15 // (2 * 127 * (2**self.bits - 1)))
 
     def add(self, total: Vector, left: Factor, right: Factor) -> Vector:
-        a, b, sums = _recut(left[0], UINT8), _recut(right[0], INT8), _recut(total, _INT16)
-        return _recut(sums + _call(_MULTIPLY_ADD_BYTES[total.lanes], sums, a, b), INT32)
+        a, b, sums = left[0].recut(UINT8), right[0].recut(INT8), total.recut(_INT16)
+        return (sums + sums.called(_MULTIPLY_ADD_BYTES[total.lanes], a, b)).recut(INT32)
 
     def widened(self, total: Vector) -> Vector:
-        sums = _recut(total, _INT16)
-        return _call(_MULTIPLY_ADD_PAIRS["x86_64", total.lanes], total, sums, sums.like(1))
+        sums = total.recut(_INT16)
+        return total.called(_MULTIPLY_ADD_PAIRS["x86_64", total.lanes], sums, sums.like(1))
 
 
 @dataclass(frozen=True)
@@ -225,7 +225,7 @@ class _Quarters(Words):
 class _NeonDot(Words):
     def add(self, total: Vector, left: Factor, right: Factor) -> Vector:
         name = "aarch64.neon.sdot.v4i32.v16i8"
-        return _call(name, total, total, _recut(right[0], INT8), _recut(left[0], INT8))
+        return total.called(name, total, right[0].recut(INT8), left[0].recut(INT8))
 
 
 @dataclass(frozen=True)
@@ -236,21 +236,21 @@ class _Halves(Words):
     temporaries = 1
 
     def split(self, words: Vector, dtype: DType) -> Factor:
-        pairs = _recut(words, _INT16 if dtype == INT8 else np.dtype(np.uint16))
+        pairs = words.recut(_INT16 if dtype == INT8 else np.dtype(np.uint16))
         return [pairs << 8 >> 8, pairs >> 8]
 
     def add(self, total: Vector, left: Factor, right: Factor) -> Vector:
         for a, b in zip(left, right, strict=True):
             a, b, architecture = a.view(_INT16), b.view(_INT16), total.emitter.target.architecture
             if architecture in _ADD_PAIRS:  # The product of two bytes fits in 16 bits.
-                total += _call(_ADD_PAIRS[architecture], total, a * b)
+                total += total.called(_ADD_PAIRS[architecture], a * b)
             else:
-                total += _call(_MULTIPLY_ADD_PAIRS[architecture, total.lanes], total, a, b)
+                total += total.called(_MULTIPLY_ADD_PAIRS[architecture, total.lanes], a, b)
         return total
 
     def single(self, elements: Vector) -> Factor:
         wide = elements.astype(_INT16).view(np.uint16).astype(INT32)
-        return [_recut(wide, _INT16)]
+        return [wide.recut(_INT16)]
 
 
 _ADD_PAIRS = {"aarch64": "aarch64.neon.saddlp.v4i32.v8i16", "arm": "arm.neon.vpaddls.v4i32.v8i16"}
@@ -297,7 +297,7 @@ class _Bfloat16Pairs(Words):
 
     def add(self, total: Vector, left: Factor, right: Factor) -> Vector:
         name = f"x86.avx512bf16.dpbf16ps.{32 * total.lanes}"
-        return _call(name, total, total, _recut(left[0], _INT16), _recut(right[0], _INT16))
+        return total.called(name, total, left[0].recut(_INT16), right[0].recut(_INT16))
 
 
 @dataclass(frozen=True)
@@ -358,18 +358,6 @@ def words_at(pointer: Pointer, lanes: int, is_spread: bool) -> Vector:
     type = word if is_spread else ir.VectorType(word, lanes)
     loaded = e.builder.load(pointer.address, align=pointer.dtype.itemsize, typ=type)
     return Vector.splat(e, loaded, INT32, lanes) if is_spread else Vector(e, loaded, INT32)
-
-
-def _recut(vector: Vector, dtype: DType) -> Vector:
-    """The same bits, as lanes of another width."""
-    type = ir.VectorType(scalar_type(dtype), vector.lanes * vector.dtype.itemsize // dtype.itemsize)
-    return Vector(vector.emitter, vector.emitter.builder.bitcast(vector.value, type), dtype)
-
-
-def _call(name: str, like: Vector, *operands: Vector) -> Vector:
-    e = like.emitter
-    result = e.call(f"llvm.{name}", like.value.type, *(operand.value for operand in operands))
-    return Vector(e, result, like.dtype)
 
 
 def _call_on_lane(name: str, *operands: Vector) -> Vector:

@@ -10,7 +10,7 @@ from llvmlite import ir
 
 from glowpy import ops
 from glowpy.backends.cpu.codegen import halves, maths
-from glowpy.backends.cpu.codegen.emitter import Emitter, Span
+from glowpy.backends.cpu.codegen.emitter import I32, Emitter, Span
 from glowpy.backends.cpu.codegen.formats import (
     bits_type,
     from_bits,
@@ -26,6 +26,7 @@ from glowpy.graph.function import topological_order
 from glowpy.graph.types import BFLOAT16, FLOAT64, FLOATS, INT32, INT64, INTEGERS, extremes, widened
 from glowpy.ops.arrays.selection import TakeAlong
 from glowpy.ops.elementwise import Bitcast, Cast, Map, Where
+from glowpy.ops.layers.fixed_point import multiply_high, shift_down
 from glowpy.ops.reductions import Reduce
 from glowpy.ops.views import Broadcast
 from glowpy.passes.constants import compact
@@ -74,6 +75,19 @@ def _right_shift(a: Vector, count: Vector) -> Vector:
     return _shift_fits(count).select(a >> count, a >> (8 * a.dtype.itemsize - 1) >> 1)
 
 
+def _multiply_high(a: Vector, b: Vector) -> Vector:
+    e = a.emitter
+    if e.target.is_x86 and a.lanes >= 4:
+        # Left to itself, LLVM would widen both halves of each operand, and narrow the products.
+        x, y = a.recut(INT64), b.recut(INT64)
+        even, odd = ((x << n >> 32) * (y << n >> 32) + 2**31 for n in (32, 0))
+        lanes = [lane + a.lanes if lane % 2 else lane + 1 for lane in range(a.lanes)]
+        return even.recut(INT32).shuffle(lanes, odd.recut(INT32))
+    if "mve" in e.target.features and a.lanes == 4:
+        return a.called("arm.mve.vrmulh.v4i32", a, b, I32(0))
+    return (a.astype(INT64) * b.astype(INT64) + 2**31 >> 32).astype(INT32)
+
+
 MAPS: Mapping[Map, Callable[..., Vector]] = {
     ops.negative: operator.neg,
     ops.absolute: abs,
@@ -107,6 +121,8 @@ MAPS: Mapping[Map, Callable[..., Vector]] = {
     ops.bitwise_xor: operator.xor,
     ops.left_shift: _left_shift,
     ops.right_shift: _right_shift,
+    shift_down: operator.rshift,
+    multiply_high: _multiply_high,
 }
 
 _ONE_INSTRUCTION = {ops.add, ops.subtract, ops.multiply, ops.maximum, ops.minimum, ops.negative}

@@ -109,6 +109,11 @@ class Vector:
         full_name = f"llvm.{name}.{type_suffix(self.value.type)}"
         return self._new(self.emitter.call(full_name, self.value.type, *operands))
 
+    def called(self, name: str, *operands: Vector | ir.Value) -> Vector:
+        """What the target's own `llvm.NAME` gives, which is of this vector's type."""
+        values = (x.value if isinstance(x, Vector) else x for x in operands)
+        return self._new(self.emitter.call(f"llvm.{name}", self.value.type, *values))
+
     def fma(self, factor: Lanes, addend: Lanes) -> Vector:
         """self * factor + addend, rounded once where the target has the instruction."""
         if self.is_float and self.emitter.target.has_fma(self.dtype):
@@ -167,6 +172,11 @@ class Vector:
         """The same bits, as another type of the same size."""
         type = vector_type(scalar_type(np.dtype(dtype)), self.lanes)
         return self._new(self.emitter.builder.bitcast(self.value, type), np.dtype(dtype))
+
+    def recut(self, dtype: DType) -> Vector:
+        """The same bits, as lanes of another width."""
+        type = vector_type(scalar_type(dtype), self.lanes * self.dtype.itemsize // dtype.itemsize)
+        return self._new(self.emitter.builder.bitcast(self.value, type), dtype)
 
     def astype(self, dtype: DTypeLike) -> Vector:
         """C's conversion. A float that the integer type cannot hold gives an undefined result."""

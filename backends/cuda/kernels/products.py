@@ -5,7 +5,6 @@ product.cuh multiplies a tile. What is generated is where to find the operands, 
 
 from __future__ import annotations
 
-from glowpy.ops.layers.blocks import PackedProduct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -27,6 +26,7 @@ from glowpy.backends.cuda.kernels.tiles import FEW_ROWS, Tile
 from glowpy.backends.cuda.kernels.windows import seen_pixel
 from glowpy.backends.cuda.target import Target
 from glowpy.graph import Constant, Dim, Value, dims
+from glowpy.ops.layers.blocks import PackedProduct
 from glowpy.ops.views import Layout, ViewOp
 from glowpy.ops.windows import Convolution, product_depth
 from glowpy.passes import Fused
@@ -84,7 +84,8 @@ class Gemm(CudaKernel):
     @staticmethod
     def _for_blocks(group: Fused, left: Value, width: int, target: Target) -> Gemm:
         rows, depth = map(dims.upper_bound, (dims.product(left.shape[:-1]), left.shape[-1]))
-        problem = Problem(1, rows, width, depth, *[left.dtype] * 2, target, right_runs_deep=True)
+        dtype = left.dtype
+        problem = Problem(1, rows, width, depth, dtype, dtype, target, right_runs_deep=True)
         return Gemm(group, problem, best_variant(problem, group.most_scratch), 0, False)
 
     @property

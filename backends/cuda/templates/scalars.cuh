@@ -106,6 +106,12 @@ __device__ inline T right_shift(T x, T count) {
   return uint64_t(count) < 8 * sizeof(T) ? T(x >> count) : is_negative(x) ? T(-1) : T(0);
 }
 
+__device__ inline int32_t shift_down(int32_t x, int32_t count) { return x >> count; }
+
+__device__ inline int32_t multiply_high(int32_t a, int32_t b) {
+  return int32_t((int64_t(a) * b + 0x80000000ll) >> 32);
+}
+
 // Towards zero, saturating at 64 bits and then wrapping. NaN gives zero.
 template <class T, class Float>
 __device__ inline T truncated(Float x) {

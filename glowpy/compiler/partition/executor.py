@@ -49,6 +49,10 @@ class Partitioned(Runnable):
             if value not in roots
         }
 
+    @property
+    def initial_state(self) -> Mapping[str, Array]:
+        return self._whole.initial
+
     def execute(self, memory: Memory, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         whole, given = self._whole, as_arrays(self._input_types, inputs)
         sizes = sizes_of(self._input_types, given)

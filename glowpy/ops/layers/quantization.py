@@ -13,10 +13,15 @@ from glowpy.ops.arrays.storage import convert, decode, integer_range
 from glowpy.ops.arrays.tiling import repeat
 from glowpy.ops.axes import replaced
 from glowpy.ops.elementwise import Elementwise, bitcast, clip, equal, floor, full, rint, where
+from glowpy.ops.layers.fixed_point import rescale
 from glowpy.ops.precision import widen
 
-Rounding: TypeAlias = Literal["even", "away"]
-"""Where a half goes: to the even neighbour, or away from zero."""
+Rounding: TypeAlias = Literal["even", "away", "twice", "either"]
+"""Where a half goes: to the even neighbour, or away from zero.
+
+"twice" takes int32 and rounds as `rescale` does, with no float instruction. "either" is "even",
+unless the target has no such instructions.
+"""
 
 # A float32 of this size has no fraction, and its last 22 bits count on from zero.
 ROUNDER = 1.5 * 2**23
@@ -42,6 +47,11 @@ class Quantize(_Blocked):
 
     def lower(self, x: Value, scale: Value, zero: Value | None = None) -> Value:
         zero = None if zero is None else per_element(self, x, zero)
+        if self.rounding == "twice":
+            low, high = integer_range(self.dtype)
+            offset = full((), 0, INT32) if zero is None else zero.astype(INT32)
+            steps = rescale(x, 1 / per_element(self, x, scale), offset, is_signed=offset > low)
+            return clip(steps, low, high).astype(self.dtype)
         return nearest_value(_steps(self, x, scale), self.dtype, zero, self.saturate)
 
 
@@ -78,6 +88,17 @@ class Conversion(Elementwise):
 
     def __str__(self) -> str:
         return str(self.op)
+
+
+@dataclass(frozen=True)
+class Scaled(Composite):
+    """The integers themselves. It tells a caller what those of an input or an output stand for."""
+
+    scale: float
+    zero_point: int
+
+    def lower(self, x: Value) -> Value:
+        return x
 
 
 class FlipSign(Composite):
@@ -117,7 +138,7 @@ def nearest_value(steps: Value, dtype: DType, zero: Value | None, saturate: bool
 
 def _steps(op: Quantize, x: Value, scale: Value) -> Value:
     steps = widen(x.astype(scale.dtype) / broadcast_to(per_element(op, x, scale), x.shape))
-    if op.rounding == "even" or op.dtype not in (*INTEGERS, *SMALL_INTEGERS):
+    if op.rounding != "away" or op.dtype not in (*INTEGERS, *SMALL_INTEGERS):
         return steps
     is_half = equal(abs(steps) - floor(abs(steps)), 0.5)
     return where(is_half, steps + where(steps < 0, -0.5, full((), 0.5, steps.dtype)), steps)

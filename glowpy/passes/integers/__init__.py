@@ -11,7 +11,7 @@ from glowpy.graph import Composite, DType, Function, Op
 from glowpy.graph.types import UINT8
 from glowpy.ops.layers.blocks import RoundBlocks
 from glowpy.ops.layers.quantization import Dequantize, FlipSign, Quantize
-from glowpy.passes.integers import blocks, conversions, moves, products
+from glowpy.passes.integers import blocks, conversions, fixed_point, moves, products
 from glowpy.passes.integers.scales import divide_early
 from glowpy.passes.rewrite import Rule, rewrite, rule
 
@@ -24,7 +24,9 @@ def lowering_all_but(routines: tuple[type[Op], ...]) -> Rule:
     return rule(Composite)(lambda op, *xs: None if isinstance(op, held) else op.lower(*xs))
 
 
-def use_integers(function: Function, simplify: Sequence[Rule], dtype: DType | None) -> Function:
+def use_integers(
+    function: Function, simplify: Sequence[Rule], dtype: DType | None, has_floats: bool = True
+) -> Function:
     """Products get their left operands in `dtype`. What remains is a `Conversion`, or in blocks."""
     if not any(isinstance(node.op, _HELD) for node in function.nodes):
         return function
@@ -35,5 +37,7 @@ def use_integers(function: Function, simplify: Sequence[Rule], dtype: DType | No
         moves.prefer(UINT8 if dtype is None else dtype),
     )
     function = rewrite(function, (*moving, *products.RULES))
+    if not has_floats:
+        function = rewrite(function, (*simplify, fixed_point.quantize_without_floats))
     function = rewrite(function, (*simplify, divide_early))
-    return rewrite(function, (conversions.hold_or_lower, *simplify))
+    return rewrite(function, (conversions.hold_or_lower, *simplify, fixed_point.drop_needless_step))

@@ -25,6 +25,7 @@ from glowpy.loaders.onnx.export.registry import COMMON, ORDERED, PLAIN, writer
 from glowpy.ops.arrays.storage import bit_width
 from glowpy.ops.dynamic.intervals import interval
 from glowpy.ops.elementwise import Bitcast, Cast, Map, Where
+from glowpy.ops.layers.fixed_point import multiply_high, shift_down
 
 _UINT64: DType = np.dtype(np.uint64)
 _NUMBERS = [dtype for dtype in PLAIN if dtype != BOOL]
@@ -130,6 +131,16 @@ def shift(graph: Graph, op: Map, x: Value, count: Value) -> Value:
     if isinstance(count, Constant) and ((count.array >= 0) & (count.array < bits)).all():
         return shifted
     return shifted * ((count >= 0) & (count < bits)).astype(x.dtype)
+
+
+@writer(shift_down)
+def short_shift(graph: Graph, op: Map, x: Value, count: Value) -> Value:
+    return x >> count
+
+
+@writer(multiply_high)
+def high_half(graph: Graph, op: Map, a: Value, b: Value) -> Value:
+    return (a.astype(INT64) * b.astype(INT64) + 2**31 >> 32).astype(INT32)
 
 
 @writer(Where, types=(*COMMON, UINT8), first_data=1)

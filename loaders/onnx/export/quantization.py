@@ -29,7 +29,7 @@ def quantize(
     fits = (
         op.dtype in _CODES and scale.dtype == x.dtype and (zero is None or zero.dtype == op.dtype)
     )
-    if not fits or op.rounding != "even":
+    if not fits or op.rounding not in ("even", "either"):
         return None
     code = helper.np_dtype_to_tensor_dtype(op.dtype) if zero is None else None
     saturate = None if op.saturate or op.dtype not in SMALL_FLOATS else 0
