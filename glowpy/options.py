@@ -203,6 +203,11 @@ class CodeOptions:
         "The entry function's name; or, of a bundle that has several, the one to use.",
         metavar="NAME",
     )
+    share_arena: bool = _option(
+        BUNDLE,
+        "Put inputs, outputs and activations in one region. A call spoils its inputs.",
+        default=False,
+    )
     embed_weights: bool = _option(BUNDLE, "Put the weights inside the object file.", default=False)
     weights_text: bool = _option(
         BUNDLE, "Also write the weights as a C initialiser.", default=False
@@ -220,7 +225,7 @@ class CompileOptions(CodeOptions, NumberOptions, ModelOptions):
     backend: str | None = _option(CODE, "cpu (the default), cuda or interpreter.", metavar="NAME")
     cpu: str | Sequence[str] | None = _option(
         CODE,
-        "The CPU, such as x86-64-v3; default: this machine's. From a list of x86-64 CPUs, "
+        "The CPU, such as x86-64-v3; default: this machine's. From a list of CPUs, "
         "the bundle picks at run time. For cuda, such as sm_90.",
         metavar="NAME[,...]",
     )

@@ -1,7 +1,8 @@
 """What a header says of each input, output and dimension."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,45 +16,54 @@ from glowpy.support.c_text import Namespace, comment, legalised, string_literal
 _C_TYPES = {FLOAT32: "float", FLOAT64: "double"} | {dtype: f"{dtype}_t" for dtype in INTEGERS}
 
 
+class _Place(NamedTuple):
+    offset: int
+    member: str
+    """With a shared arena, an input and an output may lie at one offset."""
+
+
 class Interface:
-    """Each thing in the mutable region is known by its offset, as entries may share it."""
+    """Entries may share a thing in the mutable region, so it is known by its `_Place`."""
 
     def __init__(self, name: str, entries: Mapping[str, Signature], taken: Iterable[str]) -> None:
         self._name, self._entries = name, entries
         self._prefix = f"{name.upper()}_"
         signatures = entries.values()
-        self._slots = {s: at for each in signatures for s, at in each.dimensions.items()}
+        self._slots = {
+            s: _Place(at, s.name) for each in signatures for s, at in each.dimensions.items()
+        }
         self._tensors = {
-            (tensor.offset, kind): (member, tensor)
+            (_Place(tensor.offset, member), kind): tensor
             for signature in signatures
             for kind, tensors in _tensors_by_kind(signature)
             for member, tensor in tensors.items()
         }
-        members = {offset: member for (offset, _), (member, _) in self._tensors.items()}
-        members |= {offset: symbol.name for symbol, offset in self._slots.items()}
-        self._states = {each.inputs[s].offset for each in signatures for s in each.states}
-        self._caches = {each.inputs[s].offset for each in signatures for s in each.growth.caches}
-        self._lengths = {each.inputs[s].offset for each in signatures for s in each.growth.lengths}
+
+        def places(names: Callable[[Signature], Iterable[str]]) -> set[_Place]:
+            return {_Place(x.inputs[name].offset, name) for x in signatures for name in names(x)}
+
+        self._states = places(lambda signature: signature.states)
+        self._caches = places(lambda signature: signature.growth.caches)
+        self._lengths = places(lambda signature: signature.growth.lengths)
 
         # Offsets are named first and in this order, so that they get the names that Glow gives.
         names = Namespace(taken)
-        self._macros = {
-            at: names.claim(self._prefix + legalised(members[at])) for at in sorted(members)
-        }
+        every = sorted({*(place for place, _ in self._tensors), *self._slots.values()})
+        self._macros = {at: names.claim(self._prefix + legalised(at.member)) for at in every}
         self._claim = cache(lambda _, identifier: names.claim(identifier))
 
     def declarations(self) -> Iterator[str]:
-        for symbol, offset in self._slots.items():
-            yield self._dimension(symbol, offset)
-        for (_, kind), (member, tensor) in sorted(self._tensors.items()):
-            yield self._tensor(kind, member, tensor)
-        states = [
-            self._tensors[offset, "input"][1] for offset in sorted(self._states - self._caches)
-        ]
+        for symbol, place in self._slots.items():
+            yield self._dimension(symbol, place)
+        for (place, kind), tensor in sorted(self._tensors.items()):
+            yield self._tensor(kind, place.member, tensor)
+        states = {at: self._tensors[at, "input"] for at in sorted(self._states - self._caches)}
         if states:
-            rows = [[self._macros[t.offset], t.type.max_bytes, t.initial or 0] for t in states]
+            rows = [
+                [self._macros[at], t.type.max_bytes, t.initial or 0] for at, t in states.items()
+            ]
             yield fill("state.h", NAME=self._name, PREFIX=self._name.upper(), ROWS=_rows(rows))
-        if lengths := ", ".join(self._macros[offset] for offset in sorted(self._lengths)):
+        if lengths := ", ".join(self._macros[place] for place in sorted(self._lengths)):
             yield fill("cache.h", NAME=self._name, PREFIX=self._name.upper(), LENGTHS=lengths)
 
     def tables(self, entry: str) -> str:
@@ -75,16 +85,16 @@ class Interface:
             DIMENSION_ROWS=_rows([*dimensions, [0] * 6]),
         )
 
-    def _macro(self, offset: int, ending: str) -> str:
-        return self._claim(offset, f"{self._macros[offset]}_{ending}")
+    def _macro(self, place: _Place, ending: str) -> str:
+        return self._claim(place, f"{self._macros[place]}_{ending}")
 
-    def _function(self, offset: int, kind: str, ending: str = "") -> str:
-        member = self._macros[offset].removeprefix(self._prefix)
-        return self._claim(offset, f"{self._name}_{kind}_{member}{ending}")
+    def _function(self, place: _Place, kind: str, ending: str = "") -> str:
+        member = self._macros[place].removeprefix(self._prefix)
+        return self._claim(place, f"{self._name}_{kind}_{member}{ending}")
 
-    def _dimension(self, symbol: Symbol, offset: int) -> str:
+    def _dimension(self, symbol: Symbol, place: _Place) -> str:
         signatures = self._entries.values()
-        about = f'Dimension "{symbol.name}": {symbol.low}..{symbol.high}, at offset {offset}.'
+        about = f'Dimension "{symbol.name}": {symbol.low}..{symbol.high}, at offset {place.offset}.'
         is_measured = any(symbol in signature.measured for signature in signatures)
         lines = [f"{about} {'A call writes it' if is_measured else 'Set it before a call'}."]
         for limit in sorted({each.limits[symbol] for each in signatures if symbol in each.limits}):
@@ -92,30 +102,30 @@ class Interface:
         return fill(
             "dimension.h",
             COMMENT=comment(lines),
-            MACRO=self._macros[offset],
-            OFFSET=offset,
-            MIN_MACRO=self._macro(offset, "MIN"),
+            MACRO=self._macros[place],
+            OFFSET=place.offset,
+            MIN_MACRO=self._macro(place, "MIN"),
             MIN=symbol.low,
-            MAX_MACRO=self._macro(offset, "MAX"),
+            MAX_MACRO=self._macro(place, "MAX"),
             MAX=symbol.high,
-            ACCESSOR=self._function(offset, "dim"),
+            ACCESSOR=self._function(place, "dim"),
         )
 
     def _dimension_row(self, symbol: Symbol, signature: Signature) -> list[object]:
-        offset, limit = self._slots[symbol], signature.limits.get(symbol)
+        place, limit = self._slots[symbol], signature.limits.get(symbol)
         return [
-            *(string_literal(symbol.name), self._macros[offset]),
-            *(self._macro(offset, "MIN"), self._macro(offset, "MAX")),
+            *(string_literal(symbol.name), self._macros[place]),
+            *(self._macro(place, "MIN"), self._macro(place, "MAX")),
             *(int(symbol in signature.measured), string_literal(limit) if limit else "NULL"),
         ]
 
     def _tensor(self, kind: str, member: str, tensor: Tensor) -> str:
-        type, offset = tensor.type, tensor.offset
+        type, place = tensor.type, _Place(tensor.offset, member)
         room = f"{'' if type.is_fixed else 'at most '}{type.max_bytes} bytes"
-        lines, macros = [f'{kind.title()} "{member}": {type}, {room} at offset {offset}.'], {}
-        if offset in self._caches:
+        lines, macros = [f'{kind.title()} "{member}": {type}, {room} at offset {place.offset}.'], {}
+        if place in self._caches:
             lines.append("It is a cache: calls fill it, and another state holds its length.")
-        elif offset in self._states:
+        elif place in self._states:
             lines.append("It is state: set it before the first call, and each call updates it.")
         if absent := tensor.absent_axes:
             lines.append(f'Its rank varies: it lacks axis k if "{absent.name}" has bit k set.')
@@ -125,7 +135,7 @@ class Interface:
             macros = {"SCALE": scale, "ZERO_POINT": f"({zero_point})"}
         if kind == "output":
             # Glow ends an output's name so if one of the model's nodes has that name too.
-            macros["_1"] = self._macros[offset]
+            macros["_1"] = self._macros[place]
         slots = {s.name: self._macros[self._slots[s]] for s in dims.symbols_in(type.shape)}
         cases = [
             f"  case {axis}: return {_c_expression(encode(dim), slots)};\n"
@@ -134,23 +144,23 @@ class Interface:
         return fill(
             "tensor.h",
             COMMENT=comment(lines),
-            MACRO=self._macros[offset],
-            OFFSET=offset,
-            ELEMENTS_MACRO=self._macro(offset, "ELEMENTS"),
+            MACRO=self._macros[place],
+            OFFSET=place.offset,
+            ELEMENTS_MACRO=self._macro(place, "ELEMENTS"),
             ELEMENTS=type.max_bytes // type.dtype.itemsize,
-            MORE_MACROS="".join(f"\n#define {self._macro(offset, k)} {macros[k]}" for k in macros),
+            MORE_MACROS="".join(f"\n#define {self._macro(place, k)} {macros[k]}" for k in macros),
             TYPE=_c_type(type.dtype),
-            ACCESSOR=self._function(offset, kind),
-            SIZE_FUNCTION=self._function(offset, kind, "_size"),
+            ACCESSOR=self._function(place, kind),
+            SIZE_FUNCTION=self._function(place, kind, "_size"),
             CASES="".join(cases) + "  default: return 1;",
         )
 
     def _tensor_row(self, kind: str, member: str, tensor: Tensor) -> list[object]:
-        type, offset = tensor.type, tensor.offset
+        type, place = tensor.type, _Place(tensor.offset, member)
         return [
-            *(string_literal(member), self._macros[offset], f'"{type.dtype.name}"'),
-            *(type.dtype.itemsize, self._macro(offset, "ELEMENTS"), type.rank),
-            *(self._function(offset, kind, "_size"), *_quantization(tensor)),
+            *(string_literal(member), self._macros[place], f'"{type.dtype.name}"'),
+            *(type.dtype.itemsize, self._macro(place, "ELEMENTS"), type.rank),
+            *(self._function(place, kind, "_size"), *_quantization(tensor)),
         ]
 
 

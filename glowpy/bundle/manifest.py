@@ -83,6 +83,7 @@ def manifest_fields(manifest: Manifest) -> dict[str, Any]:
         "bundle_api": options.bundle_api,
         "weights_text": options.weights_text,
         "instrument_ir": options.instrument_ir,
+        "share_arena": options.share_arena,
         "region_bytes": {
             "constant": signature.constant_bytes,
             "mutable": signature.mutable_bytes,
@@ -179,6 +180,7 @@ def _parse(fields: Any) -> Manifest:
         bundle_api="dynamic" if _field(fields, "bundle_api", str) == "dynamic" else "static",
         weights_text=_field(fields, "weights_text", bool),
         instrument_ir=_field(fields, "instrument_ir", bool),
+        share_arena=fields.get("share_arena") is True,
     )
     build = Build(_field(fields, "backend", str), options, entries.pop(options.entry_name), entries)
     listed = _field(target, "levels", list) if "levels" in target else []

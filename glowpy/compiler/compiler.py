@@ -14,6 +14,7 @@ from glowpy.graph import Composite, Function, Node
 from glowpy.graph.backward import dependents
 from glowpy.graph.composite import bodies_of, weights_of
 from glowpy.ir import Program, build_weights
+from glowpy.ir.allocate import share_arena
 from glowpy.ir.link import link
 from glowpy.ir.weights import add_initial_state
 from glowpy.ops.dynamic.growth import Growth
@@ -43,6 +44,8 @@ class Compiler:
         self.options, self._progress = options, progress
         if options.bundle_api == "dynamic":
             self._need(self.backend.has_glow_api, spelled("bundle_api", "dynamic"))
+        if options.share_arena:
+            self._need(self.backend.has_glow_api, spelled("share_arena"))
         if options.instrument_ir:
             self._need(self.backend.has_glow_api, spelled("instrument_ir"))
 
@@ -94,6 +97,12 @@ class Compiler:
     @collector_paused()
     def build(self, program: Program, bounds: Mapping[str, int]) -> Compiled:
         self._progress(f"Generating {len(program.steps)} kernels")
+        if self.options.share_arena:
+            if program.entries:
+                raise UsageError(
+                    f"{spelled('share_arena')} would let one entry spoil another's tensors"
+                )
+            share_arena(program)
         weights = build_weights(program)
         engine = self.backend.build(program, weights)
         is_embedded = self.options.embed_weights and engine.code is not None

@@ -9,6 +9,9 @@ from glowpy.ir.weights import HEADER_SIZE
 # How many times to try again with the buffers that ended above the lower bound placed first.
 _RETRIES = 6
 
+_Conflicts = Mapping[Buffer, list[Buffer]]
+_Spans = Mapping[Buffer, tuple[int, int]]
+
 
 def allocate(program: Program) -> None:
     """Set every buffer's offset, and the program's sizes."""
@@ -17,7 +20,9 @@ def allocate(program: Program) -> None:
         # Weights lie in the order in which they are read, which suits prefetching.
         Region.CONSTANT: _place_in_a_row(program.buffers(Region.CONSTANT), HEADER_SIZE),
         Region.MUTABLE: _place_in_a_row(program.buffers(Region.MUTABLE), 0),
-        Region.ARENA: _place_arena(program),
+        Region.ARENA: _place_overlapping(
+            _conflicts(program), lifetimes(program.actions), program.peak_live_bytes
+        ),
     }
     program.region_sizes = {region: max(size, ALIGNMENT) for region, size in sizes.items()}
 
@@ -28,27 +33,47 @@ def _place_in_a_row(buffers: Iterable[Buffer], end: int) -> int:
     return end
 
 
-def _place_arena(program: Program) -> int:
+def share_arena(program: Program) -> None:
+    """Place the inputs, the outputs and the arena's buffers together, in the mutable region.
+
+    The arena's offsets then count from that region's start, and a call overwrites its inputs.
+    """
+    inputs = {buffer for name, buffer in program.inputs.items() if name not in program.states}
+    outputs, end = set(program.outputs.values()), len(program.actions)
+    spans = lifetimes(program.actions, inputs | outputs)
+    for buffer in program.buffers(Region.MUTABLE):
+        first, last = spans.get(buffer, (0, end))
+        spans[buffer] = first if buffer in outputs else -1, last if buffer in inputs else end
+    conflicts = {
+        buffer: [other for other, (a, b) in spans.items() if a <= last and first <= b]
+        for buffer, (first, last) in spans.items()
+    }
+    starts = {first for first, _ in spans.values()}
+    peak = max(sum(x.size for x, (a, b) in spans.items() if a <= at <= b) for at in starts)
+    size = _place_overlapping(conflicts, spans, peak)
+    program.region_sizes |= {Region.MUTABLE: size, Region.ARENA: ALIGNMENT}
+
+
+def _place_overlapping(conflicts: _Conflicts, spans: _Spans, peak: int) -> int:
     best: dict[Buffer, int] = {}
-    for offsets in _packings(program):
+    for offsets in _packings(conflicts, spans, peak):
         if not best or _extent(offsets) < _extent(best):
             best = offsets
-        if _extent(best) == program.peak_live_bytes:
+        if _extent(best) == peak:
             break
     for buffer, offset in best.items():
         buffer.offset = offset
     return _extent(best)
 
 
-def _packings(program: Program) -> Iterator[dict[Buffer, int]]:
+def _packings(conflicts: _Conflicts, spans: _Spans, peak: int) -> Iterator[dict[Buffer, int]]:
     """Placements to choose from. The first, largest first, usually meets the lower bound."""
-    conflicts, spans = _conflicts(program), lifetimes(program.actions)
     lengths = {buffer: last - first + 1 for buffer, (first, last) in spans.items()}
     for size_power, length_power in ((1, 0), (1, 1), (0, 1)):
         order = sorted(conflicts, key=lambda b: -(b.size**size_power) * lengths[b] ** length_power)
         for _ in range(_RETRIES):
             yield (offsets := _pack(order, conflicts))
-            order.sort(key=lambda b: offsets[b] + b.size <= program.peak_live_bytes)
+            order.sort(key=lambda b: offsets[b] + b.size <= peak)
 
 
 def _conflicts(program: Program) -> dict[Buffer, list[Buffer]]:
@@ -67,7 +92,7 @@ def _conflicts(program: Program) -> dict[Buffer, list[Buffer]]:
     return conflicts
 
 
-def _pack(order: list[Buffer], conflicts: Mapping[Buffer, list[Buffer]]) -> dict[Buffer, int]:
+def _pack(order: list[Buffer], conflicts: _Conflicts) -> dict[Buffer, int]:
     """Put each buffer in the tightest gap between those placed before it, or else above them."""
     offsets: dict[Buffer, int] = {}
     for buffer in order:

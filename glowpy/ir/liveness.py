@@ -1,6 +1,6 @@
 """When each arena buffer is in use."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from itertools import accumulate
 
 from glowpy.ir.program import (
@@ -15,22 +15,24 @@ from glowpy.ir.program import (
 )
 
 
-def arena_buffers(action: Action) -> list[Buffer]:
-    return [buffer for buffer in action.buffers if buffer.region is Region.ARENA]
+def arena_buffers(action: Action, others: Container[Buffer] = ()) -> list[Buffer]:
+    return [b for b in action.buffers if b.region is Region.ARENA or b in others]
 
 
-def lifetimes(actions: Sequence[Action]) -> dict[Buffer, tuple[int, int]]:
-    """The positions of the first and the last action during which each buffer matters."""
+def lifetimes(
+    actions: Sequence[Action], others: Container[Buffer] = ()
+) -> dict[Buffer, tuple[int, int]]:
+    """The first and the last action during which each matters: the arena's, and the others."""
     found: dict[Buffer, tuple[int, int]] = {}
     for position, action in enumerate(actions):
-        for buffer in arena_buffers(action):
+        for buffer in arena_buffers(action, others):
             found[buffer] = found.get(buffer, (position,))[0], position
     # A buffer that is used both inside a loop and outside it must last through every iteration.
     for start, end in block_ends(actions).items():
         if isinstance(actions[start], Repeat):
-            for buffer in {b for action in actions[start:end] for b in arena_buffers(action)}:
+            for buffer in {b for x in actions[start:end] for b in arena_buffers(x, others)}:
                 first, last = found[buffer]
-                if first <= start or last > end:
+                if first <= start or last > end or buffer in others:
                     found[buffer] = min(first, start), max(last, end)
     return found
 

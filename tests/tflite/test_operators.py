@@ -1,5 +1,6 @@
 """Each operator in each type, against TFLite Micro and LiteRT."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -75,3 +76,11 @@ LAYERS = "conv", "depthwise", "dense", "average", "max pool", "add alike", "mul"
 @on_each(["cortex-m0", "cortex-m4", "cortex-m55", "aarch64", "dotprod", "i8mm"])
 def test_other_machines_give_the_same_bits(machine):
     assert_agrees(machine.runner, [name for name in having("b") if name.startswith(LAYERS)], "b")
+
+
+@on_each(["aarch64", "i8mm"])
+def test_one_bundle_serves_arm_cores_with_and_without_dot_products(machine):
+    both = replace(machine, cpu="cortex-a53,neoverse-v1")
+    assert_agrees(both.runner, ["conv", "depthwise", "dense"], "b")
+    code = both.runner(function_of(written(["conv"], "b").file.contents())).engine.code
+    assert [level.features for level in code.levels] == [("dotprod",), ()]

@@ -5,7 +5,7 @@ They are given as bytes, as llvmlite can assemble only for the host's architectu
 
 from llvmlite import ir
 
-from glowpy.backends.cpu.codegen.emitter import I8, I32, POINTER, VOID, new_function
+from glowpy.backends.cpu.codegen.emitter import I8, I32, I64, POINTER, VOID, new_function
 from glowpy.backends.cpu.targets.target import Target
 
 _CPUID = (
@@ -18,6 +18,10 @@ _CPUID = (
     "894e08"  # mov [rsi+8], ecx
     "5b"  # pop rbx
     "c3"  # ret
+)
+_ISAR0 = (
+    "000638d5"  # mrs x0, id_aa64isar0_el1
+    "c0035fd6"  # ret
 )
 # Each touches the pages of a new frame from the top down. Its size is in rax, or in x15 as 16s.
 _STACK_PROBES = {
@@ -50,6 +54,11 @@ def define_cpuid(module: ir.Module) -> ir.Function:
     function = new_function(module, "cpuid", VOID, I32, POINTER, I32)
     function.calling_convention = "x86_64_sysvcc"
     return _with_body(function, _CPUID)
+
+
+def define_isar0(module: ir.Module) -> ir.Function:
+    """uint64_t isar0(void): AArch64's instruction set. Linux lets programs read it, since 4.11."""
+    return _with_body(new_function(module, "isar0", I64), _ISAR0)
 
 
 def define_stack_probe(module: ir.Module, target: Target) -> None:

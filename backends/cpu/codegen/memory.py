@@ -123,6 +123,11 @@ class Pointer:
             loaded = e.builder.load(self.address, align=self.dtype.itemsize, typ=type)
             part = Vector(e, loaded, self._stored)
             return part.resized(span.lanes)
+        return self.load_masked(span)
+
+    def load_masked(self, span: Span) -> Vector:
+        """The stored bits, with zeros past the span's count."""
+        e = self.emitter
         type = vector_type(self._element, span.lanes)
         name, mask = f"llvm.masked.load.{type_suffix(type)}.p0", Vector.mask(e, span)
         return Vector(e, e.call(name, type, self.address, mask.value, type(None)), self._stored)

@@ -13,6 +13,8 @@ from glowpy.backends.cpu.codegen.machine_code import define_stack_probe
 from glowpy.backends.cpu.targets.architectures import ARCHITECTURES
 from glowpy.backends.cpu.targets.target import Target
 
+# There only the kernels have the CPU's features, so that the entry runs anywhere.
+_WITH_LEVELS = ("x86_64", "aarch64")
 _WITHOUT_UNALIGNED_ACCESS = ("v6", "v6m", "v8m.base")
 # The features that only some kernels use, and how the names of their intrinsics begin.
 _EXTENSIONS: Mapping[str, tuple[str, ...]] = {
@@ -33,8 +35,7 @@ def initialize() -> None:
 def _machine(target: Target) -> llvm.TargetMachine:
     initialize()
     platform = target.platform
-    # On x86 only the kernels have the CPU's features, so that the entry runs anywhere.
-    features = "" if target.is_x86 else _features(target)
+    features = "" if target.architecture in _WITH_LEVELS else _features(target)
     cpu = {"x86_64": "x86-64", "wasm32": "mvp"}.get(target.architecture, "generic")
     is_static = platform.system == "none" or target.architecture == "wasm32"
     abi, model = "", "default"
@@ -63,6 +64,8 @@ def _features(target: Target) -> str:
         return [sign + word for n in names for word in architecture.llvm_names.get(n, n).split()]
 
     words = spelled("+", target.features)
+    if target.architecture == "aarch64":
+        words.append("+neon")
     if target.architecture == "arm":
         # A version implies features, such as NEON, that not all of its CPUs have.
         words = spelled("-", (n for n in architecture.features if n not in target.features)) + words
@@ -88,8 +91,9 @@ def new_module(name: str, target: Target, is_main: bool = True) -> ir.Module:
 def use_features(function: ir.Function, target: Target) -> None:
     """Let `function` use the target's instructions, and keep them out of its callers."""
     function.attributes.add("noinline")
-    if target.is_x86:
-        function.attributes.add('"tune-cpu"="generic"')
+    if target.architecture in _WITH_LEVELS:
+        core = "generic" if target.is_x86 else target.cpu.partition("+")[0]
+        function.attributes.add(f'"tune-cpu"="{core}"')
         function.attributes.target = target
 
 

@@ -62,34 +62,32 @@ class Channelwise(CpuKernel):
         return position >= len(self.anchor.operands) or has_contiguous_rows(layout)
 
     def emit(self, k: KernelEmitter) -> None:
-        _ChannelwiseEmitter(self, k).emit()
+        ChannelwiseEmitter(self, k).emit()
 
 
-_Pixel = tuple[Pointer, list[tuple[int, int]]]
+Pixel = tuple[Pointer, list[tuple[int, int]]]
 """A pixel of the input, with the strip's pixels and the taps that see it."""
 
 
 @dataclass(frozen=True)
-class _Strip:
+class Strip:
     start: Index
     """A known one tells which taps fall in the padding. Otherwise none does, if it is unrolled."""
     length: int
     is_unrolled: bool = True
 
 
-class _ChannelwiseEmitter:
+class ChannelwiseEmitter:
     def __init__(self, kernel: Channelwise, k: KernelEmitter) -> None:
         op = kernel.anchor.op
         assert isinstance(op, Convolution | WindowReduce)
         self.k, self.group, self.window = k, kernel.group, op.window
         self.x = k.inputs[0]
         self.filters = k.inputs[1] if isinstance(op, Convolution) else None
-        self.depth = dims.fixed(self.filters.layout.shape[-2]) if self.filters else 1
-        self.width = (
-            dims.fixed(self.filters.layout.shape[-1] // op.groups)
-            if isinstance(op, Convolution) and self.filters
-            else 1
-        )
+        self.depth = self.width = 1
+        if isinstance(op, Convolution):
+            depth, outputs = dims.fixed_shape(kernel.anchor.operands[1].shape[-2:])
+            self.depth, self.width = depth, outputs // op.groups
         """How many outputs a group has. It has `depth` inputs."""
         self.combine = op.combine if isinstance(op, WindowReduce) else ops.add
         self.fill = op.fill if isinstance(op, Convolution) else 0
@@ -104,13 +102,15 @@ class _ChannelwiseEmitter:
         self.lanes = max(lanes, self.dot.fewest_lanes)
         if self.lanes < self.width:  # Planned for wider vectors. LLVM cuts plain arithmetic up.
             self.lanes, self.dot = self.width, Dot()
+        spare = k.target.vector_registers - op.window.size[-1] - 3
+        self.longest_strip = max(2, min(_LONGEST_STRIP, spare))
 
     def emit(self) -> None:
         for row in self.k.share(self.k.output.shape[:-2]):
             for strip in self._strips():
                 self._emit_strip(row, strip)
 
-    def _strips(self) -> Iterator[_Strip]:
+    def _strips(self) -> Iterator[Strip]:
         """Cover one row of the output."""
         k, window = self.k, self.window
         width, stride = k.output.shape[-2], window.strides[-1]
@@ -119,31 +119,30 @@ class _ChannelwiseEmitter:
         first = least(ceil_divide(greatest(before, 0), stride), width)
         room = greatest(self.x.shape[-2] + before - window.spans[-1] + stride, 0)
         last = greatest(least(room // stride, width), first)
-        longest = max(2, min(_LONGEST_STRIP, k.target.vector_registers - window.size[-1] - 3))
 
         if window.size[-1] > WIDEST_UNROLLED:
             inside = last - first
             lengths = range(_LONGEST_STRIP, _LONGEST_STRIP // 2, -1)
             length = min(lengths, key=lambda n: inside % n if isinstance(inside, int) else 0)
             last -= inside % length
-            yield from (_Strip(at, length, is_unrolled=False) for at in k.loop(first, last, length))
+            yield from (Strip(at, length, is_unrolled=False) for at in k.loop(first, last, length))
         elif isinstance(width, int) and isinstance(first, int) and isinstance(last, int):
-            length = -(-width // -(-width // longest))
+            length = -(-width // -(-width // self.longest_strip))
             first += -first % length
             last = max(first, last // length * length)
             edges = [*range(0, min(first, width), length), *range(last, width, length)]
             if len(edges) <= 3:
-                yield from (_Strip(at, length) for at in k.loop(first, last, length))
-                yield from (_Strip(at, min(length, width - at)) for at in edges)
+                yield from (Strip(at, length) for at in k.loop(first, last, length))
+                yield from (Strip(at, min(length, width - at)) for at in edges)
                 return
             last = first = 0
         else:
             last -= (last - first) % 4
-            yield from (_Strip(at, 4) for at in k.loop(first, last, 4))
+            yield from (Strip(at, 4) for at in k.loop(first, last, 4))
         for edge in k.loop(0, width - (last - first)):
-            yield _Strip(choose(edge < first, edge, edge + (last - first)), 1, is_unrolled=False)
+            yield Strip(choose(edge < first, edge, edge + (last - first)), 1, is_unrolled=False)
 
-    def _emit_strip(self, row: list[Index], strip: _Strip) -> None:
+    def _emit_strip(self, row: list[Index], strip: Strip) -> None:
         k, window = self.k, self.window
         image, *position = *row, strip.start
         axes = zip(position, window.strides, window.pads, strict=True)
@@ -159,7 +158,7 @@ class _ChannelwiseEmitter:
                 axes_seen = zip(corner, tap, window.dilations, strict=True)
                 seen = [start + at * gap for start, at, gap in axes_seen]
                 pixels = self._pixels(strip, [image, *seen, channel // (self.width // self.depth)])
-                self._add_taps(sums, pixels, [*tap, 0, channel], span)
+                self.add_taps(sums, strip, pixels, tap, channel, span)
             for index, total in self._each_of(sums):
                 place = [*row, strip.start + index, channel]
                 k.finish(self.group, total, span, methodcaller("at", place))
@@ -171,7 +170,7 @@ class _ChannelwiseEmitter:
         room = greatest(self.x.shape[axis + 1] - start, 0)
         return ceil_divide(greatest(-start, 0), gap), least(ceil_divide(room, gap), size)
 
-    def _pixels(self, strip: _Strip, first: list[Index]) -> list[_Pixel]:
+    def _pixels(self, strip: Strip, first: list[Index]) -> list[Pixel]:
         """What a row of taps sees. Padding is skipped, unless it holds a zero point."""
         stride, gap = self.window.strides[-1], self.window.dilations[-1]
         columns: dict[int, list[tuple[int, int]]] = {}
@@ -195,14 +194,20 @@ class _ChannelwiseEmitter:
                 pixels.append((pointer, readers))
         return pixels
 
-    def _add_taps(
-        self, sums: list[Accumulator], pixels: list[_Pixel], first_weight: list[Index], span: Span
+    def add_taps(
+        self,
+        sums: list[Accumulator],
+        strip: Strip,
+        pixels: list[Pixel],
+        first: list[Index],
+        channel: Index,
+        span: Span,
     ) -> None:
         """Add a row of taps to each pixel of the strip."""
         totals, growth = [total.value for total in sums], self.width // self.depth
         inputs = Span(span.lanes // growth, span.count // growth)
         for member in range(self.depth):
-            weights = self._weights(pixels, first_weight, member, span)
+            weights = self._weights(pixels, [*first, 0, channel], member, span)
             for pixel, readers in pixels:
                 seen = pixel.load(inputs)
                 if self.width > 1:  # Every lane takes this member of its own group.
@@ -218,7 +223,7 @@ class _ChannelwiseEmitter:
             total.value = value
 
     def _weights(
-        self, pixels: list[_Pixel], first: list[Index], member: int, span: Span
+        self, pixels: list[Pixel], first: list[Index], member: int, span: Span
     ) -> dict[int, Factor]:
         if not self.filters:
             return {}

@@ -14,7 +14,7 @@ import math
 from collections.abc import Callable, Container, Hashable, Iterator
 from dataclasses import dataclass, replace
 
-from glowpy.backends.cpu.codegen.dots import AlongDepth, Dot, choose_dot, retargeted
+from glowpy.backends.cpu.codegen.dots import AlongDepth, Dot, dot_for_tiles, retargeted
 from glowpy.backends.cpu.codegen.emitter import Span
 from glowpy.backends.cpu.codegen.formats import register_type
 from glowpy.backends.cpu.codegen.index import (
@@ -191,7 +191,8 @@ def fastest_tile(
     """Of those of every dot that suits the product."""
     dtype, depth = anchor.result.dtype, product_depth(anchor)
     width = right.shape[-1] // (anchor.op.groups if isinstance(anchor.op, Convolution) else 1)
-    dots = [choose_dot(target, anchor.operands[0].dtype, right.dtype, compact_array(right))]
+    types = anchor.operands[0].dtype, right.dtype
+    dots = [dot_for_tiles(target, *types, compact_array(right), dims.upper_bound(rows))]
     lanes = target.lanes(dtype)
     is_narrow = isinstance(width, int) and 2 * width <= lanes
     if dots == [Dot()] and dtype in FLOATS and is_narrow and may_grow and not is_shared:
@@ -422,8 +423,12 @@ class GemmEmitter:
             rows,
             columns,
             lambda row: self.open_row(batch, first_row + row, first_column),
-            unroll=has_short_epilogue(self.kernel.group),
+            unroll=self.unrolls_epilogue,
         )
+
+    @property
+    def unrolls_epilogue(self) -> bool:
+        return has_short_epilogue(self.kernel.group)
 
     def open_row(
         self, batch: Index, row: Index, first_column: Index

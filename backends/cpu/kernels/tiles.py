@@ -22,6 +22,7 @@ from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Dim, DType, Symbol, dims
 
 _MAX_VECTORS = 8
+_MOST_UNROLLED = 4
 _USUAL_ROWS = Symbol("rows", 1, 256).dim
 # What one core gets of main memory, in a server or a laptop.
 _MEMORY_BYTES_PER_CYCLE = 8
@@ -76,14 +77,27 @@ def with_cold_weights(cycles: float, weight_bytes: int) -> float:
 
 def fitting_tiles(target: Target, columns: int, lanes: int, dot: Dot) -> list[Tile]:
     """The tiles whose sums, and one row of the panel, stay in registers."""
+    most_vectors = min(_MAX_VECTORS, -(-columns // lanes))
+    if dot.only_tile:
+        return [Tile(dot.only_tile[0], min(dot.only_tile[1], most_vectors), lanes, dot)]
     # Without one more than the broadcast needs, LLVM's scheduler makes a sum spill.
     spare = dot.registers + dot.temporaries + 1
+
+    def registers(height: int, width: int) -> int:
+        if has_bursts(target, dot):  # Each row has one too.
+            return height * width + height + width + dot.temporaries + 1
+        return (height + (height > 1) * dot.registers) * width + spare
+
     return [
         Tile(height, width, lanes, dot)
-        for height in range(1, target.row_registers + 1)
-        for width in range(1, min(_MAX_VECTORS, -(-columns // lanes)) + 1)
-        if (height + (height > 1) * dot.registers) * width + spare <= target.vector_registers
+        for height in range(dot.row_group, target.row_registers + 1, dot.row_group)
+        for width in range(1, most_vectors + 1)
+        if registers(height, width) <= target.vector_registers
     ]
+
+
+def has_bursts(target: Target, dot: Dot) -> bool:
+    return target.multiplies_by_element and dot.burst_steps > 1
 
 
 @lru_cache(maxsize=1024)
@@ -126,6 +140,13 @@ def choose_tile(
     return min(tiles, key=lambda tile: math.prod(tile.cycles(*size) for size in sizes))
 
 
+def _steps_per_turn(target: Target, steps: Index) -> int:
+    """With MVE a step is short, so several share a turn. Elsewhere LLVM would spill their sums."""
+    if "mve" not in target.features or not isinstance(steps, int):
+        return 1
+    return max(n for n in range(1, _MOST_UNROLLED + 1) if steps % n == 0)
+
+
 @dataclass(frozen=True)
 class Prefetch:
     """Memory to ask for while a tile computes: at each step of depth, `count` elements."""
@@ -139,7 +160,8 @@ class RegisterTile:
     def __init__(self, emitter: Emitter, tile: Tile, dtype: DType) -> None:
         self._emitter, self._tile, self._dtype = emitter, tile, dtype
         zero = Vector.constant(emitter, 0, dtype, tile.lanes * tile.dot.partial_sums)
-        self._sums = [[Accumulator(zero) for _ in range(tile.vectors)] for _ in range(tile.rows)]
+        rows = tile.rows + -tile.rows % tile.dot.row_group
+        self._sums = [[Accumulator(zero) for _ in range(tile.vectors)] for _ in range(rows)]
 
     def accumulate(
         self,
@@ -152,26 +174,33 @@ class RegisterTile:
         left_over: Index = 0,
     ) -> None:
         """Take so many whole steps, and then one of the elements that are `left_over`."""
-        lanes, dot = self._tile.lanes, self._tile.dot
+        e, lanes, dot = self._emitter, self._tile.lanes, self._tile.dot
+        rows = [*rows, *[rows[-1]] * (len(self._sums) - len(rows))]
+        bursts = has_bursts(e.target, dot) and row_step == 1 and self._dtype.itemsize == 4
+        turn = dot.burst_steps if bursts else _steps_per_turn(e.target, steps)
 
-        def step(k: Index, count: Index | None = None) -> None:
-            along = k * (row_step * dot.depth)
-            dot.step(
-                self._sums, [row + along for row in rows], panel + k * panel_step, lanes, count
-            )
+        def places(k: Index) -> tuple[list[Pointer], Pointer]:
+            return [row + k * (row_step * dot.depth) for row in rows], panel + k * panel_step
 
-        for k in self._emitter.loop(0, steps):
-            step(k)
+        for k in e.loop(0, whole := steps - steps % turn, turn):
+            starts, line = places(k)
+            if bursts:
+                dot.burst(self._sums, starts, line, panel_step, lanes)
+            for n in range(0 if bursts else turn):
+                moved = [row + n * (row_step * dot.depth) for row in starts]
+                dot.step(self._sums, moved, line + n * panel_step, lanes, None)
             if prefetch:
-                (prefetch.start + k * prefetch.step).prefetch_all(prefetch.count, level=2)
-        for _ in self._emitter.when(negated(equals(left_over, 0))):
-            step(steps, left_over)
+                (prefetch.start + k * prefetch.step).prefetch_all(prefetch.count * turn, level=2)
+        for k in e.loop(whole, steps) if turn > 1 else ():
+            dot.step(self._sums, *places(k), lanes, None)
+        for _ in e.when(negated(equals(left_over, 0))):
+            dot.step(self._sums, *places(steps), lanes, left_over)
 
     def settle(self) -> None:
-        """Add up each sum's partial sums, after the last step."""
-        while self._sums[0][0].value.lanes > self._tile.lanes:
-            halves = [[x.value.parts(x.value.lanes // 2) for x in row] for row in self._sums]
-            self._sums = [[Accumulator(low + high) for low, high in row] for row in halves]
+        """After the last step, give each sum a lane of its own."""
+        sums = self._tile.dot.settled([[x.value for x in row] for row in self._sums])
+        self._sums = [list(map(Accumulator, row)) for row in sums[: self._tile.rows]]
+        self._tile = Tile(self._tile.rows, len(sums[0]), sums[0][0].lanes)
 
     def update(self, function: Callable[[Vector, int, int], Vector]) -> None:
         """Replace each vector by `function(vector, row, first column)`."""

@@ -22,10 +22,13 @@ from glowpy.ops.layers.blocks import PackedProduct, RoundBlocks, padded_to
 from glowpy.ops.layers.quantization import Dequantize
 from glowpy.ops.linalg import MatMul, has_wide_sums
 from glowpy.ops.reductions import Reduce
-from glowpy.ops.views import Reshape, Slice, ViewOp
+from glowpy.ops.views import Reshape, Sealed, Slice, ViewOp
+from glowpy.ops.windows import Convolution
 from glowpy.passes import Rule, layout, rule
 from glowpy.passes.constants import compact, compact_array, uniform_value
 from glowpy.passes.rewrite import Shared
+
+_MANY_ROWS = 64
 
 
 @rule(ops.divide)
@@ -102,6 +105,17 @@ def multiply_codes(op: PackedProduct, x: Value, packed: Value) -> Value | None:
     return product(codes.reshape(*x.shape[:-1], codes.shape[-1]), packed)
 
 
+@rule(MatMul, Convolution)
+def widen_halves_once(op: MatMul | Convolution, a: Value, b: Value) -> Value | None:
+    """For many rows, where widening in the tile would take the multipliers' turns."""
+    if a.dtype not in HALVES or (isinstance(op, Convolution) and op.groups > 1):
+        return None
+    if compact_array(b) is None or dims.lower_bound(dims.product(a.shape[:-1])) < _MANY_ROWS:
+        return None
+    weights = ops.broadcast_to(Sealed()(compact(b)).astype(FLOAT32), b.shape)
+    return op(a.astype(FLOAT32), weights).astype(a.dtype)
+
+
 def _flipped(x: Value) -> Value:
     *batch, rows, columns = x.shape
     return x.reshape(*batch, columns, rows) if 1 in (rows, columns) else ops.moveaxis(x, -1, -2)
@@ -116,6 +130,7 @@ def rules_for(function: Function, target: Target, options: BuildOptions) -> list
         rules.append(layout.sink_through_elementwise)
         if options.memory_limit is None and target.interleaving > 1:
             rules += windows.RULES_FOR_SPEED
+            rules += [widen_halves_once] * (target.architecture == "aarch64")
     return [*rules, windows.pad_shallow_input]
 
 

@@ -15,11 +15,13 @@ from glowpy.backends.cpu.kernels.indexing import (
 from glowpy.backends.cpu.kernels.loops import Loops
 from glowpy.backends.cpu.kernels.packed import PackedGemm
 from glowpy.backends.cpu.kernels.pairing import plan_paired
+from glowpy.backends.cpu.kernels.patches import PatchGemm
 from glowpy.backends.cpu.kernels.products import Gemm, plan_gemm
 from glowpy.backends.cpu.kernels.rounding import BlockCodes, RoundingKernel
 from glowpy.backends.cpu.kernels.sorting import SortKernel
 from glowpy.backends.cpu.kernels.streaming import streamed_kind
 from glowpy.backends.cpu.kernels.suppression import SuppressionKernel
+from glowpy.backends.cpu.kernels.tap_dots import TapDots
 from glowpy.backends.cpu.kernels.transposing import Transposing, contiguous_axis
 from glowpy.backends.cpu.kernels.winograd import plan_winograd
 from glowpy.backends.cpu.passes.chaining import form_chains
@@ -92,7 +94,8 @@ def _select(
     if isinstance(anchor.op, PackedProduct):
         return node.with_operands(node.operands, PackedGemm.plan(group, target)).result
     if is_channelwise(anchor, target):
-        return Channelwise.replacing(node)
+        by_dots = TapDots.plan(node, group, target) if options.optimize == "speed" else None
+        return Channelwise.replacing(node) if by_dots is None else by_dots
     if not isinstance(anchor.op, MatMul | Convolution):
         return _KERNELS[type(anchor.op)].replacing(node)
     left, right, *others = node.operands
@@ -103,7 +106,8 @@ def _select(
     is_shared = options.shares_weights and compact_array(right) is not None
     may_transform = may_grow and not options.plain_arithmetic
     planned = plan_winograd(group, right, target, options.threads) if may_transform else None
-    kernel, panels = planned or plan_gemm(group, right, target, may_grow, is_shared)
+    patched = None if is_shared else PatchGemm.plan(group, right, target)
+    kernel, panels = planned or patched or plan_gemm(group, right, target, may_grow, is_shared)
     if isinstance(kernel, Gemm) and may_transform and not is_shared:
         kernel, panels = plan_paired(kernel, right, target) or (kernel, panels)
     if isinstance(kernel, Gemm) and kernel.worker_bytes * options.threads > group.most_scratch:

@@ -1,4 +1,4 @@
-"""The code that asks an x86 CPU which of a bundle's levels it can run."""
+"""The code that asks a CPU which of a bundle's levels it can run."""
 
 import struct
 from collections.abc import Sequence, Set
@@ -6,8 +6,8 @@ from collections.abc import Sequence, Set
 from llvmlite import ir
 
 from glowpy.backends.cpu.codegen.emitter import I8, I32, I64, Counter, Emitter, constant_global
-from glowpy.backends.cpu.codegen.index import Index, Truth, equals, negated
-from glowpy.backends.cpu.codegen.machine_code import define_cpuid
+from glowpy.backends.cpu.codegen.index import Index, Truth, choose, equals, negated
+from glowpy.backends.cpu.codegen.machine_code import define_cpuid, define_isar0
 from glowpy.errors import Status
 
 _EAX, _EBX, _ECX = 0, 1, 2
@@ -64,6 +64,14 @@ def choose_level(e: Emitter, levels: Sequence[Sequence[str]]) -> Index:
     for _ in e.repeat_while(lacks_some):
         level.value += 1
     return level.value
+
+
+def choose_arm_level(e: Emitter, levels: Sequence[Sequence[str]]) -> Index:
+    """AArch64 has two levels: with `dotprod`, and without."""
+    assert [bool(features) for features in levels] == [True, False]
+    attributes = e.builder.call(define_isar0(e.module), [])
+    dot_products = e.builder.and_(e.builder.lshr(attributes, I64(44)), I64(15))
+    return choose(equals(e.integer(dot_products), 0), 1, 0)
 
 
 def _ask_cpu(e: Emitter, leaves: Set[tuple[int, int]]) -> ir.Value:

@@ -20,7 +20,7 @@ from glowpy.backends.cpu.codegen.emitter import (
 )
 from glowpy.backends.cpu.codegen.index import Index, equals, negated, raw
 from glowpy.backends.cpu.codegen.toolchain import Unit, new_module
-from glowpy.backends.cpu.program.cpuid import choose_level
+from glowpy.backends.cpu.program.cpuid import choose_arm_level, choose_level
 from glowpy.backends.cpu.program.driver import Driver
 from glowpy.backends.cpu.program.exports import Exports
 from glowpy.backends.cpu.program.instrumenting import Callbacks
@@ -99,6 +99,7 @@ class BundleWriter:
         e = Emitter(new_function(self.module, "run", I32, I32, *parameters), self.target)
         entry, constants, mutable, arena, inputs, outputs, pool, on_step = e.function.args
         constants = self._or_embedded(e, constants)
+        arena = mutable if self.options.share_arena else arena
         for region in (constants, mutable, arena):
             address = e.address(region)
             e.fail_when(equals(address, 0) | (address % ALIGNMENT > 0), Status.MISALIGNED)
@@ -122,9 +123,11 @@ class BundleWriter:
     def _check_cpu(self, e: Emitter, arena: ir.Value) -> tuple[Index, ir.Value | None]:
         """The level to run, and perhaps a token that a call should leave in the arena."""
         needs = [level.features for level in self.levels]
+        if len(needs) > 1 and not self.target.is_x86:
+            return choose_arm_level(e, needs), None
         if not self.target.is_x86 or not any(needs):
             return 0, None
-        if len(needs) > 1:
+        if len(needs) > 1 or self.options.share_arena:
             # It must work on the older CPUs too, even in an arena that a newer one has used.
             return choose_level(e, needs), None
         # A hypervisor takes microseconds over each cpuid, and a bundle has no globals in which to

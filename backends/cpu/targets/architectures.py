@@ -108,7 +108,7 @@ _AARCH64 = Architecture(
 )
 
 # A microcontroller has no such cache, and little memory: a small figure keeps its blocks small.
-_MICRO_KIB = 32
+MICRO_KIB = 32
 _ARM = Architecture(
     pointer_bytes=4,
     features={
@@ -143,13 +143,13 @@ _ARM = Architecture(
             version="v8a",
         ),
         *_family("arm1176jzf-s", "dsp fp64", 128, "v6"),
-        *_family("cortex-m0 cortex-m0plus cortex-m1", "", _MICRO_KIB, "v6m"),
-        *_family("cortex-m3", "idiv", _MICRO_KIB, "v7m"),
-        *_family("cortex-m4", "dsp idiv vfp4", _MICRO_KIB, "v7em"),
-        *_family("cortex-m7", "dsp idiv fp-armv8", _MICRO_KIB, "v7em"),
-        *_family("cortex-m23", "idiv", _MICRO_KIB, "v8m.base"),
-        *_family("cortex-m33 cortex-m35p", "dsp idiv fp-armv8", _MICRO_KIB, "v8m.main"),
-        *_family("cortex-m55 cortex-m85", "idiv mve.fp fp64", _MICRO_KIB, "v8.1m.main"),
+        *_family("cortex-m0 cortex-m0plus cortex-m1", "", MICRO_KIB, "v6m"),
+        *_family("cortex-m3", "idiv", MICRO_KIB, "v7m"),
+        *_family("cortex-m4", "dsp idiv vfp4", MICRO_KIB, "v7em"),
+        *_family("cortex-m7", "dsp idiv fp-armv8", MICRO_KIB, "v7em"),
+        *_family("cortex-m23", "idiv", MICRO_KIB, "v8m.base"),
+        *_family("cortex-m33 cortex-m35p", "dsp idiv fp-armv8", MICRO_KIB, "v8m.main"),
+        *_family("cortex-m55 cortex-m85", "idiv mve.fp fp64", MICRO_KIB, "v8.1m.main"),
     ],
 )
 
@@ -159,9 +159,9 @@ _RISCV32 = Architecture(
     pointer_bytes=4,
     features=_RISCV,
     cpus=[
-        *_family("generic generic-rv32", "", _MICRO_KIB),
-        *_family("sifive-e31", "m a c", _MICRO_KIB),
-        *_family("sifive-e76", "m a f c", _MICRO_KIB),
+        *_family("generic generic-rv32", "", MICRO_KIB),
+        *_family("sifive-e31", "m a c", MICRO_KIB),
+        *_family("sifive-e76", "m a f c", MICRO_KIB),
     ],
 )
 _RISCV64 = Architecture(

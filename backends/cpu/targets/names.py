@@ -158,9 +158,17 @@ def cpu_names(cpus: str | None) -> Sequence[str | None]:
 
 def best_first(targets: Sequence[Target]) -> list[Target]:
     """The widest vectors first, and none after a target that has only some of its features."""
-    if len(targets) > 1 and not targets[0].is_x86:
+    platform = targets[0].platform
+    if (
+        len(targets) > 1
+        and platform.architecture == "aarch64"
+        and platform.system in ("linux", "none")
+    ):
+        # All levels read the same panels, and `smmla` would need its own.
+        targets = [replace(t, features=tuple(set(t.features) - {"i8mm"})) for t in targets]
+    elif len(targets) > 1 and not targets[0].is_x86:
         raise UsageError(
-            f"only an x86-64 bundle can ask what its CPU has: for {targets[0].architecture}, "
-            f"give {spelled('cpu')} one name, and compile a bundle for each"
+            f"a bundle can ask what its CPU has only on x86-64, and on AArch64 under Linux: for "
+            f"{platform}, give {spelled('cpu')} one name, and compile a bundle for each"
         )
     return sorted({*targets}, key=lambda t: (t.vector_bytes, len(t.features), t.cpu), reverse=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from glowpy.backends.cpu.targets.architectures import ARCHITECTURES
+from glowpy.backends.cpu.targets.architectures import ARCHITECTURES, MICRO_KIB
 from glowpy.backends.cpu.targets.triples import Triple
 from glowpy.graph import DType
 from glowpy.graph.types import FLOAT64, arithmetic_type
@@ -68,6 +68,16 @@ class Target:
     def row_registers(self) -> int:
         """How many general registers an inner loop can spare for the addresses of rows."""
         return 2 if self.architecture == "arm" and not self._has("neon") else 8
+
+    @property
+    def multiplies_by_element(self) -> bool:
+        """Whether a multiply-add can take one factor from any lane of a register."""
+        return self.architecture == "aarch64"
+
+    @property
+    def is_microcontroller(self) -> bool:
+        """It has no cache to plan for, and every instruction counts."""
+        return self.l2_bytes <= MICRO_KIB * 1024
 
     @property
     def interleaving(self) -> int:

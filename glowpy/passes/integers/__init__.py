@@ -40,4 +40,12 @@ def use_integers(
     if not has_floats:
         function = rewrite(function, (*simplify, fixed_point.quantize_without_floats))
     function = rewrite(function, (*simplify, divide_early))
-    return rewrite(function, (conversions.hold_or_lower, *simplify, fixed_point.drop_needless_step))
+    return rewrite(
+        function,
+        (
+            conversions.hold_or_lower,
+            *simplify,
+            fixed_point.drop_needless_step,
+            fixed_point.join_offsets,
+        ),
+    )

@@ -14,8 +14,8 @@ from glowpy.ops.elementwise import Map
 from glowpy.ops.layers.fixed_point import multiply_high, rescale, shift_down
 from glowpy.ops.layers.quantization import Dequantize, Quantize, centred
 from glowpy.ops.views import Transpose
-from glowpy.passes.constants import compact_array, uniform_value
-from glowpy.passes.rewrite import rule
+from glowpy.passes.constants import compact, compact_array, uniform_value
+from glowpy.passes.rewrite import Shared, rule
 
 # Several terms are added with so many bits below a step of the result.
 _FRACTION_BITS = 8
@@ -36,6 +36,15 @@ def drop_needless_step(op: Map, x: Value, constant: Value) -> Value | None:
     if (op, number) == (ops.bitwise_and, 0):
         return ops.full(x.shape, 0, INT32)
     return op(x, number) if array.size > 1 else None
+
+
+@rule(ops.add)
+def join_offsets(op: Map, x: Value, second: Value, *, shared: Shared) -> Value | None:
+    """(x + a) + b = x + (a + b), as a bias and a zero point's correction both follow a sum."""
+    if x.op != ops.add or x.dtype != INT32 or x in shared or compact_array(second) is None:
+        return None
+    sums, first = x.operands
+    return None if compact_array(first) is None else sums + (compact(first) + compact(second))
 
 
 @dataclass(frozen=True)

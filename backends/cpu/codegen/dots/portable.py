@@ -1,7 +1,4 @@
-"""One step of a sum of products: each lane adds those of `depth` neighbouring pairs of elements.
-
-Every way to multiply bytes is exact, so all of them give the same bits.
-"""
+"""The steps that need no particular instruction set."""
 
 from __future__ import annotations
 
@@ -19,17 +16,15 @@ from glowpy.backends.cpu.codegen.formats import bits_type
 from glowpy.backends.cpu.codegen.index import Index, least
 from glowpy.backends.cpu.codegen.memory import Pointer
 from glowpy.backends.cpu.codegen.vector import Accumulator, Vector, scalar_type
-from glowpy.backends.cpu.targets.target import Target
-from glowpy.graph import Array, DType
-from glowpy.graph.types import BFLOAT16, FLOAT32, INT8, INT32, UINT8
-from glowpy.ops.linalg import has_wide_sums
+from glowpy.graph import DType
+from glowpy.graph.types import FLOAT32, INT8, INT32, UINT8
 
 Factor = Sequence[Vector]
 """An operand in registers, as a step takes it."""
 Sums = Sequence[Sequence[Accumulator]]
 """A tile's, by row and then by vector."""
 
-_INT16 = np.dtype(np.int16)
+INT16 = np.dtype(np.int16)
 
 
 @dataclass(frozen=True)
@@ -44,6 +39,12 @@ class Dot:
     """The cycles until a sum can take the next step, and some slack."""
     fewest_lanes: ClassVar[int] = 1
     most_lanes: ClassVar[int] = 64
+    row_group: ClassVar[int] = 1
+    """How many rows it takes at once."""
+    only_tile: ClassVar[tuple[int, int] | None] = None
+    """Its rows and vectors, where general registers limit them."""
+    burst_steps: ClassVar[int] = 4
+    """How many steps a `burst` takes, or one if it has none."""
 
     @property
     def partial_sums(self) -> int:
@@ -57,6 +58,26 @@ class Dot:
         width = lanes * self.depth
         right = [self.line(panel + vector * width, lanes) for vector in range(len(sums[0]))]
         self._multiply(sums, rows, right, lanes, count)
+
+    def burst(
+        self, sums: Sums, rows: Sequence[Pointer], panel: Pointer, panel_step: Index, lanes: int
+    ) -> None:
+        """Several steps from one vector of each row, where the CPU multiplies by an element."""
+        held = [self.hold(row) for row in rows]
+        for step in range(self.burst_steps):
+            line = panel + step * panel_step
+            for vector in range(len(sums[0])):
+                right = self.line(line + vector * lanes * self.depth, lanes)
+                for row, totals in zip(held, sums, strict=True):
+                    left = [row.shuffle([step] * lanes)]
+                    totals[vector].value = self.add(totals[vector].value, left, right)
+
+    def hold(self, row: Pointer) -> Vector:
+        return row.load(Span.whole(self.burst_steps))
+
+    def settled(self, sums: list[list[Vector]]) -> list[list[Vector]]:
+        """After the last step: each row's sums, one in a lane."""
+        return sums
 
     def _multiply(
         self,
@@ -91,11 +112,16 @@ class Dot:
 class AlongDepth(Dot):
     """For too few columns to fill a vector: the lanes take neighbouring terms of one sum."""
 
-    most_lanes = 1
+    most_lanes = burst_steps = 1
 
     @property
     def partial_sums(self) -> int:
         return self.depth
+
+    def settled(self, sums: list[list[Vector]]) -> list[list[Vector]]:
+        while sums[0][0].lanes > 1:
+            sums = [[operator.add(*x.parts(x.lanes // 2)) for x in row] for row in sums]
+        return sums
 
     def spread(self, row: Pointer, lanes: int, count: Index | None = None) -> Factor:
         span = Span(self.depth, self.depth if count is None else count)
@@ -135,6 +161,7 @@ class Words(Dot):
 
     depth: int = 4
     fewest_lanes = 4
+    burst_steps = 1
 
     @property
     def most_steps(self) -> int | None:
@@ -167,47 +194,7 @@ class Words(Dot):
 
 
 @dataclass(frozen=True)
-class _Vnni(Words):
-    def add(self, total: Vector, left: Factor, right: Factor) -> Vector:
-        name = f"x86.avx512.vpdpbusd.{32 * total.lanes}"
-        return total.called(name, total, left[0].recut(UINT8), right[0].recut(INT8))
-
-
-@dataclass(frozen=True)
-class _SevenBits(Words):
-    """For weights so small that `pmaddubsw` cannot saturate."""
-
-    temporaries = 1
-
-    def add(self, total: Vector, left: Factor, right: Factor) -> Vector:
-        a, b = left[0].recut(UINT8), right[0].recut(INT8)
-        pairs = total.recut(_INT16).called(_MULTIPLY_ADD_BYTES[total.lanes], a, b)
-        name = _MULTIPLY_ADD_PAIRS["x86_64", total.lanes]
-        return total + total.called(name, pairs, pairs.like(1))
-
-
-@dataclass(frozen=True)
-class _ShortSums(Words):
-    """For codes of so few bits on the left that several steps add up in 16 bits."""
-
-    bits: int = 4
-    temporaries = 1
-
-    @property
-    def most_steps(self) -> int:
-        return int(2**15 // (2 * 127 * (2**self.bits - 1)))
-
-    def add(self, total: Vector, left: Factor, right: Factor) -> Vector:
-        a, b, sums = left[0].recut(UINT8), right[0].recut(INT8), total.recut(_INT16)
-        return (sums + sums.called(_MULTIPLY_ADD_BYTES[total.lanes], a, b)).recut(INT32)
-
-    def widened(self, total: Vector) -> Vector:
-        sums = total.recut(_INT16)
-        return total.called(_MULTIPLY_ADD_PAIRS["x86_64", total.lanes], sums, sums.like(1))
-
-
-@dataclass(frozen=True)
-class _Quarters(Words):
+class Quarters(Words):
     """With no instruction for bytes, each becomes an int32."""
 
     registers = 4
@@ -222,44 +209,32 @@ class _Quarters(Words):
 
 
 @dataclass(frozen=True)
-class _NeonDot(Words):
-    def add(self, total: Vector, left: Factor, right: Factor) -> Vector:
-        name = "aarch64.neon.sdot.v4i32.v16i8"
-        return total.called(name, total, right[0].recut(INT8), left[0].recut(INT8))
-
-
-@dataclass(frozen=True)
-class _Halves(Words):
+class Halves(Words):
     """The even bytes and then the odd ones, as 16-bit integers. `pmaddubsw` would saturate."""
 
     registers = 2
     temporaries = 1
 
     def split(self, words: Vector, dtype: DType) -> Factor:
-        pairs = words.recut(_INT16 if dtype == INT8 else np.dtype(np.uint16))
+        pairs = words.recut(INT16 if dtype == INT8 else np.dtype(np.uint16))
         return [pairs << 8 >> 8, pairs >> 8]
 
     def add(self, total: Vector, left: Factor, right: Factor) -> Vector:
         for a, b in zip(left, right, strict=True):
-            a, b, architecture = a.view(_INT16), b.view(_INT16), total.emitter.target.architecture
+            a, b, architecture = a.view(INT16), b.view(INT16), total.emitter.target.architecture
             if architecture in _ADD_PAIRS:  # The product of two bytes fits in 16 bits.
                 total += total.called(_ADD_PAIRS[architecture], a * b)
             else:
-                total += total.called(_MULTIPLY_ADD_PAIRS[architecture, total.lanes], a, b)
+                total += total.called(MULTIPLY_ADD_PAIRS[architecture, total.lanes], a, b)
         return total
 
     def single(self, elements: Vector) -> Factor:
-        wide = elements.astype(_INT16).view(np.uint16).astype(INT32)
-        return [wide.recut(_INT16)]
+        wide = elements.astype(INT16).view(np.uint16).astype(INT32)
+        return [wide.recut(INT16)]
 
 
 _ADD_PAIRS = {"aarch64": "aarch64.neon.saddlp.v4i32.v8i16", "arm": "arm.neon.vpaddls.v4i32.v8i16"}
-_MULTIPLY_ADD_BYTES = {
-    4: "x86.ssse3.pmadd.ub.sw.128",
-    8: "x86.avx2.pmadd.ub.sw",
-    16: "x86.avx512.pmaddubs.w.512",
-}
-_MULTIPLY_ADD_PAIRS = {
+MULTIPLY_ADD_PAIRS = {
     ("x86_64", 4): "x86.sse2.pmadd.wd",
     ("x86_64", 8): "x86.avx2.pmadd.wd",
     ("x86_64", 16): "x86.avx512.pmaddw.d.512",
@@ -268,40 +243,7 @@ _MULTIPLY_ADD_PAIRS = {
 
 
 @dataclass(frozen=True)
-class _ArmDsp(Words):
-    """The same halves, in a 32-bit Arm's general registers."""
-
-    registers = 2
-    fewest_lanes = 1
-
-    def split(self, words: Vector, dtype: DType) -> Factor:
-        name = "arm.sxtb16" if dtype == INT8 else "arm.uxtb16"
-        return [_call_on_lane(name, x) for x in (words, words.intrinsic("fshr", words, 8))]
-
-    def add(self, total: Vector, left: Factor, right: Factor) -> Vector:
-        if len(left) == 1:
-            return super().add(total, left, right)
-        for a, b in zip(left, right, strict=True):
-            total = _call_on_lane("arm.smlad", a, b, total)
-        return total
-
-    def single(self, elements: Vector) -> Factor:
-        return [elements]
-
-
-@dataclass(frozen=True)
-class _Bfloat16Pairs(Words):
-    """It takes subnormal numbers for zero."""
-
-    depth: int = 2
-
-    def add(self, total: Vector, left: Factor, right: Factor) -> Vector:
-        name = f"x86.avx512bf16.dpbf16ps.{32 * total.lanes}"
-        return total.called(name, total, left[0].recut(_INT16), right[0].recut(_INT16))
-
-
-@dataclass(frozen=True)
-class _Bfloat16Halves(Words):
+class Bfloat16Halves(Words):
     """The same pairs without that instruction: each element is the upper half of a float32."""
 
     depth: int = 2
@@ -315,52 +257,9 @@ class _Bfloat16Halves(Words):
         return left[1].fma(right[1], left[0].fma(right[0], total))
 
 
-def activation_type(target: Target) -> DType:
-    """The 8-bit type that the target's instructions multiply by int8."""
-    return INT8 if "dotprod" in target.features else UINT8
-
-
-def choose_dot(target: Target, left: DType, right: DType, weights: Array | None = None) -> Dot:
-    """`weights` are the right operand's elements, if they are known."""
-    features = set(target.features)
-    if not has_wide_sums(left, right):
-        return _Bfloat16Pairs() if left == BFLOAT16 and "avx512bf16" in features else Dot()
-    if left == UINT8 and ("avx512vnni" if target.vector_bytes == 64 else "avxvnni") in features:
-        return _Vnni()
-    can_pair_bytes = left == UINT8 and "ssse3" in features
-    if can_pair_bytes and weights is not None and ((weights >= -64) & (weights <= 64)).all():
-        return _SevenBits()
-    if left == INT8 and "dotprod" in features:
-        return _NeonDot()
-    if "dsp" in features and target.lanes(INT32) == 1:
-        return _ArmDsp()
-    has_pairs = target.architecture in ("x86_64", "aarch64") or features & {"neon", "simd128"}
-    return _Halves() if has_pairs else Dot()
-
-
-def dot_for_codes(target: Target, bits: int) -> Words:
-    """For packed codes on the left, of `activation_type`, and int8 within 127 of zero."""
-    dot = choose_dot(target, activation_type(target), INT8)
-    if isinstance(dot, _Halves) and "ssse3" in target.features and bits < 8:
-        return _ShortSums(bits=bits)
-    return dot if isinstance(dot, Words) else _Quarters()
-
-
-def retargeted(dot: Dot, target: Target, left: DType, right: DType) -> Dot:
-    """For panels that were packed for `dot`, on another CPU of the same architecture."""
-    dots = choose_dot(target, left, right), Dot(), _Bfloat16Halves()
-    return dot if isinstance(dot, AlongDepth) else next(x for x in dots if x.depth == dot.depth)
-
-
 def words_at(pointer: Pointer, lanes: int, is_spread: bool) -> Vector:
     """They are aligned only as the elements are."""
     e, word = pointer.emitter, scalar_type(INT32)
     type = word if is_spread else ir.VectorType(word, lanes)
     loaded = e.builder.load(pointer.address, align=pointer.dtype.itemsize, typ=type)
     return Vector.splat(e, loaded, INT32, lanes) if is_spread else Vector(e, loaded, INT32)
-
-
-def _call_on_lane(name: str, *operands: Vector) -> Vector:
-    e = operands[0].emitter
-    result = e.call(f"llvm.{name}", scalar_type(INT32), *(operand.lane(0) for operand in operands))
-    return Vector.splat(e, result, INT32, 1)
