@@ -74,7 +74,10 @@ else:
         if name in ("errors", "ops", "train"):
             return import_module(f"glowpy.{name}")
         is_error = name.endswith("Error") or name == "Status"
-        return getattr(import_module("glowpy.errors" if is_error else "glowpy.api"), name)
+        home = (
+            "errors" if is_error else "compiling" if name in ("compile", "load_bundle") else "api"
+        )
+        return getattr(import_module(f"glowpy.{home}"), name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -1,27 +1,24 @@
 """The functions that the package exports."""
 
-import inspect
 import os
-import textwrap
-from collections.abc import Callable, Sequence
-from dataclasses import fields
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ParamSpec, Protocol, TypeVar
+from typing import Any
 
-from glowpy.bundle import read_bundle
 from glowpy.calibration.profiling import Calibration
 from glowpy.calibration.statistics import Method
 from glowpy.calibration.trial import Trial
-from glowpy.compiler.driver import compile_model, compiler_for, open_model
+from glowpy.compiler.driver import compiler_for, open_model
+from glowpy.compiling import compile, load_bundle, spell_out, taking
 from glowpy.data import ImageOptions
 from glowpy.errors import UsageError
 from glowpy.frontend import SizedModel
 from glowpy.graph import Module
-from glowpy.options import CompileOptions, ModelOptions, Schema, help_for, part_of
+from glowpy.options import CompileOptions, ModelOptions, Schema, part_of
 from glowpy.plugins import find_loaders
 from glowpy.quantize import Profile
 from glowpy.report.digraph import to_networkx
-from glowpy.runtime import Compiled, Context, Executable
+from glowpy.runtime import Context, Executable
 from glowpy.train.differentiation import differentiate
 
 __all__ = [
@@ -39,52 +36,9 @@ __all__ = [
     "to_networkx",
 ]
 
-_Keywords = ParamSpec("_Keywords")
-_Result = TypeVar("_Result", covariant=True)
-
-
-class _OfModel(Protocol[_Keywords, _Result]):
-    def __call__(self, model: object, *_: _Keywords.args, **__: _Keywords.kwargs) -> _Result: ...
-
-
-def _spell_out(function: Any, options: Any) -> None:
-    """Show a dataclass's fields in place of `**keywords`, to `help` and to `inspect`."""
-    signature = inspect.signature(function)
-    *own, _ = signature.parameters.values()
-    added = inspect.signature(options).parameters.values()
-    function.__signature__ = signature.replace(parameters=[*own, *added])
-    text = inspect.cleandoc(function.__doc__ or "")
-    lines = (f"{option.name}: {help_for(option)}" for option in fields(options))
-    wrapped = (
-        textwrap.fill(x, 96, initial_indent=" " * 4, subsequent_indent=" " * 8) for x in lines
-    )
-    function.__doc__ = "\n".join([text if "Args:" in text else f"{text}\n\nArgs:", *wrapped])
-
-
-def _taking(
-    options: Callable[_Keywords, object],
-) -> Callable[[Callable[..., _Result]], _OfModel[_Keywords, _Result]]:
-    """As `_spell_out`, and to type checkers too."""
-
-    def decorate(function: Any) -> Any:
-        _spell_out(function, options)
-        return function
-
-    return decorate
-
 
 def _open(model: object, options: ModelOptions) -> SizedModel:
     return open_model(model, CompileOptions(**part_of(options, ModelOptions)))
-
-
-@_taking(CompileOptions)
-def compile(model: object, **keywords: Any) -> Executable:
-    """Compile a path, an `onnx.ModelProto` or a `Module`; or a dict of them, by entry name.
-
-    A size is a number, or a (low, high) pair for one that is chosen at run time. If any dimension
-    is left unbound, the model is compiled for each new size that `run` sees.
-    """
-    return compile_model(model, CompileOptions(**keywords))
 
 
 def calibrate(
@@ -123,10 +77,10 @@ def calibrate(
     return Calibration(method, percentile, max_loss, max_error).run(trial, schema, keep_float)[0]
 
 
-_spell_out(calibrate, ModelOptions)
+spell_out(calibrate, ModelOptions)
 
 
-@_taking(ModelOptions)
+@taking(ModelOptions)
 def load(model: object, **keywords: Any) -> Module:
     """The model as a graph, before any optimisation."""
     sized = _open(model, ModelOptions(**keywords))
@@ -141,15 +95,3 @@ def export(module: Module, path: str | os.PathLike[str]) -> None:
         raise UsageError(f"expected a Module, such as glowpy.load gives, not a {kind}")
     if not any(loader.write(module, Path(path)) for loader in find_loaders().values()):
         raise UsageError(f"{path} does not say which format to write; end its name with .onnx")
-
-
-def load_bundle(
-    path: str | os.PathLike[str], *, threads: int | None = None, device: str | None = None
-) -> Executable:
-    """Load a bundle's folder, or one of several bundles in a folder by its manifest.
-
-    A bundle holds machine code, so load only those that you trust. `device` is one of its
-    backend's, such as "cuda:1".
-    """
-    bundle = read_bundle(Path(path))
-    return Compiled.from_bundle(bundle if device is None else bundle.on_device(device), threads)

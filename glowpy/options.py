@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeAlias, get_args, get_origin
 
 from glowpy.errors import UsageError, check_choice
 from glowpy.spelling import spelled
+from glowpy.support.cores import usable_cores
 
 Size: TypeAlias = int | tuple[int, int]
 """A fixed size, or the least and the greatest."""
@@ -24,6 +25,8 @@ Schema: TypeAlias = Literal[
 
 MODEL, NUMBERS, CODE, BUNDLE, DEVICES = "Model", "Numbers", "Code", "Bundle", "Devices"
 """The headings in `--help`. A command takes an option if it takes its group."""
+PYTHON = "Python"
+"""The group that no command takes."""
 
 
 @dataclass(frozen=True)
@@ -146,6 +149,7 @@ class ModelOptions:
         metavar="MODEL",
         parse=Path,
     )
+    example_inputs: Any = _option(PYTHON, "For a PyTorch module, a tuple of its arguments.")
     seed: int | None = _option(
         MODEL,
         "Where a counter starts that is state, so that random operators draw anew on each run.",
@@ -237,6 +241,7 @@ class CompileOptions(CodeOptions, NumberOptions, ModelOptions):
         "The most memory for activations, such as 1.5MB or 64KiB. Layers are split to fit.",
         metavar="SIZE",
     )
+    no_cache: bool = _option(CODE, "Neither read nor write the compile cache.", default=False)
     name: str | None = _option(BUNDLE, "The C prefix. Default: the file's stem.", metavar="NAME")
     devices: Devices | None = _option(
         DEVICES,
@@ -302,9 +307,7 @@ def cpu_list(cpu: str | Sequence[str] | None) -> str | None:
 def thread_count(requested: int | None) -> int:
     """The user's choice, or else the number of cores that this process may run on."""
     if requested is None:
-        if hasattr(os, "sched_getaffinity"):
-            return len(os.sched_getaffinity(0))
-        return os.cpu_count() or 1
+        return usable_cores()
     if not isinstance(requested, int) or requested < 1:
         raise UsageError(f"threads must be a positive integer, not {requested!r}")
     return requested

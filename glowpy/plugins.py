@@ -1,11 +1,17 @@
 """Finding backends and loaders, ours and other packages', through entry points."""
 
+from __future__ import annotations
+
 from functools import cache
 from importlib.metadata import entry_points
+from typing import TYPE_CHECKING
 
-from glowpy.backend import Backend
+from glowpy.engine import BuildOptions, Code, Engine, StandaloneEngine
 from glowpy.errors import UsageError
-from glowpy.loader import Loader
+
+if TYPE_CHECKING:
+    from glowpy.backend import Backend
+    from glowpy.loader import Loader
 
 
 @cache
@@ -22,3 +28,13 @@ def find_backend(name: str) -> type[Backend]:
 def find_loaders() -> dict[str, Loader]:
     installed = entry_points(group="glowpy.loaders")
     return {name: installed[name].load()() for name in sorted(installed.names)}
+
+
+@cache
+def find_engine(backend: str) -> type[StandaloneEngine] | None:
+    return next((each.load() for each in entry_points(group="glowpy.engines", name=backend)), None)
+
+
+def load_engine(backend: str, code: Code, options: BuildOptions) -> Engine:
+    engine = find_engine(backend)
+    return engine(code, options) if engine else find_backend(backend)(options).load(code)

@@ -5,3 +5,4 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # So that no test depends on an earlier run, or leaves anything in the user's cache.
 _cache = tempfile.TemporaryDirectory(prefix="glowpy-cache-")
 os.environ["GLOWPY_CACHE"] = _cache.name
+os.environ["GLOWPY_NO_CACHE"] = "1"

@@ -11,9 +11,10 @@ from glowpy.backends.cuda.planning import plan_launches
 from glowpy.errors import Status
 from glowpy.graph import Array, DType, TensorType, dims
 from glowpy.graph.types import HALVES
-from glowpy.ir import ALIGNMENT, Call, Program, Region, Step
+from glowpy.ir import Call, Program, Region, Step
 from glowpy.ir import weights as image
 from glowpy.support.c_text import fill_blanks, template_text
+from glowpy.support.regions import ALIGNMENT
 
 # In the order in which they use one another, each with the header of CUDA's that it needs.
 _LIBRARIES = {

@@ -5,7 +5,7 @@ from glowpy.bundle.header import check_entries
 from glowpy.bundle.names import bundle_name, entry_name
 from glowpy.bundle.read import is_bundle, read_bundle
 from glowpy.bundle.write import Written, write_bundle
-from glowpy.passes.interface_scales import Quantization
+from glowpy.graph.interface import Quantization
 
 __all__ = [
     "Build",

@@ -6,14 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from glowpy.backend import BuildOptions, Code, Packaging
 from glowpy.device import parse_device
+from glowpy.engine import BuildOptions, Code, Packaging
 from glowpy.errors import UsageError
 from glowpy.graph import Array, Symbol, TensorType, dims
-from glowpy.graph.tracing import bound_name
-from glowpy.ir import Measure, Program, Region
-from glowpy.ops.dynamic.growth import Growth
-from glowpy.passes.interface_scales import Quantization
+from glowpy.graph.interface import Growth, Quantization
 from glowpy.plugins import find_backend
 
 WEIGHTS_SUFFIX = ".weights.bin"
@@ -50,46 +47,6 @@ class Signature:
     mutable_bytes: int
     arena_bytes: int
     growth: Growth = field(default_factory=Growth)
-
-    @staticmethod
-    def of(program: Program, bounds: Mapping[str, int]) -> Signature:
-        """`bounds` are the user's, for sizes that data decides."""
-        limits = {
-            action.symbol: name
-            for action in program.actions
-            if isinstance(action, Measure)
-            and (name := bound_name(action.symbol.name)) in bounds
-            and action.symbol.high >= bounds[name]
-        }
-        # A program has further slots, such as loop counters, that are no business of the caller's.
-        interface = [*program.inputs.values(), *program.outputs.values()]
-        symbols = dims.symbols_in(dim for buffer in interface for dim in buffer.type.shape)
-        symbols += program.absent_axes.values()
-        initial = {name: constant.offset for name, constant in program.initial.items()}
-        return Signature(
-            {
-                name: Tensor(
-                    buffer.type, buffer.offset, program.input_scales.get(name), initial.get(name)
-                )
-                for name, buffer in program.inputs.items()
-            },
-            {
-                name: Tensor(
-                    buffer.type,
-                    buffer.offset,
-                    program.output_scales.get(name),
-                    absent_axes=program.absent_axes.get(name),
-                )
-                for name, buffer in program.outputs.items()
-            },
-            {symbol: program.dimensions[symbol].offset for symbol in (*symbols, *limits)},
-            limits,
-            tuple(name for name in program.inputs if name in program.states),
-            program.region_sizes[Region.CONSTANT],
-            program.region_sizes[Region.MUTABLE],
-            program.region_sizes[Region.ARENA],
-            program.growth,
-        )
 
     @property
     def input_types(self) -> dict[str, TensorType]:

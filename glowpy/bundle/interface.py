@@ -1,5 +1,6 @@
 """What a header says of each input, output and dimension."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from typing import NamedTuple
@@ -47,7 +48,7 @@ class Interface:
         self._lengths = places(lambda signature: signature.growth.lengths)
 
         # Offsets are named first and in this order, so that they get the names that Glow gives.
-        names = Namespace(taken)
+        self._names = names = Namespace(taken)
         every = sorted({*(place for place, _ in self._tensors), *self._slots.values()})
         self._macros = {at: names.claim(self._prefix + legalised(at.member)) for at in every}
         self._claim = cache(lambda _, identifier: names.claim(identifier))
@@ -65,6 +66,34 @@ class Interface:
             yield fill("state.h", NAME=self._name, PREFIX=self._name.upper(), ROWS=_rows(rows))
         if lengths := ", ".join(self._macros[place] for place in sorted(self._lengths)):
             yield fill("cache.h", NAME=self._name, PREFIX=self._name.upper(), LENGTHS=lengths)
+        yield from self._by_entry()
+
+    def _by_entry(self) -> Iterator[str]:
+        """Second names for what differs between entries, though it has one name in them."""
+        counts = Counter(place.member for place in self._macros)
+        for entry, signature in self._entries.items():
+            dimensions = [("dim", x.name, at, [""]) for x, at in signature.dimensions.items()]
+            tensors = [
+                (kind, member, tensor.offset, ["", "_size"])
+                for kind, tensors in _tensors_by_kind(signature)
+                for member, tensor in tensors.items()
+            ]
+            for kind, member, offset, endings in (
+                dimensions + tensors if len(self._entries) > 1 else ()
+            ):
+                if counts[member] > 1:
+                    place, name = _Place(offset, member), f"{entry}_{legalised(member)}"
+                    macro = self._names.claim(self._prefix + name)
+                    aliases = {macro: self._macros[place]}
+                    for ending in ("MIN", "MAX") if kind == "dim" else ("ELEMENTS",):
+                        aliases[self._names.claim(f"{macro}_{ending}")] = self._macro(place, ending)
+                    for ending in endings:
+                        alias = self._names.claim(f"{self._name}_{kind}_{name}{ending}")
+                        aliases[alias] = self._function(place, kind, ending)
+                    about = comment([f'"{member}", as the entry {entry} has it.'])
+                    yield "".join(
+                        [f"{about}\n", *(f"#define {a} {b}\n" for a, b in aliases.items())]
+                    )
 
     def tables(self, entry: str) -> str:
         signature = self._entries[entry]

@@ -11,24 +11,22 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
-from glowpy.backend import BuildOptions, Code, Level
 from glowpy.bundle.contents import Build, Signature, Tensor
 from glowpy.bundle.expressions import decode, encode
+from glowpy.engine import BuildOptions, Code, Level
 from glowpy.errors import BundleError
 from glowpy.graph import Symbol, TensorType
-from glowpy.graph.types import INT64, TENSOR_TYPES
-from glowpy.ir import ALIGNMENT
-from glowpy.ops.dynamic.growth import Growth
-from glowpy.passes.interface_scales import Quantization
+from glowpy.graph.interface import Growth, Quantization
+from glowpy.graph.types import INT64, tensor_type_named
 from glowpy.support.c_text import legalised
 from glowpy.support.files import Contents
 from glowpy.support.limits import LimitError
+from glowpy.support.regions import ALIGNMENT
 
 FORMAT = "glowpy bundle"
 FORMAT_VERSION = 1
 """Raised when an older glowpy would misread a new bundle. New keys alone do not raise it."""
 
-_ELEMENT_TYPES = {dtype.name: dtype for dtype in TENSOR_TYPES}
 _T = TypeVar("_T")
 
 
@@ -227,10 +225,10 @@ def _parse_signature(fields: Any, regions: Any) -> Signature:
         found = {}
         for item in _field(fields, key, list):
             name, dtype = _field(item, "name", str), _field(item, "type", str)
-            if dtype not in _ELEMENT_TYPES:
+            if (element := tensor_type_named(dtype)) is None:
                 raise ValueError(f"{name!r} has the unknown element type {dtype!r}")
             shape = tuple(decode(size, symbols) for size in _field(item, "shape", list))
-            type = TensorType(_ELEMENT_TYPES[dtype], shape)
+            type = TensorType(element, shape)
             size, initial = type.max_bytes, None
             if "initial_offset" in item and type.is_fixed:
                 initial = offset_of(item, size, "initial_offset", constant)

@@ -26,7 +26,7 @@ from glowpy.support.files import Contents, write_files
 
 _BYTES_PER_LINE = 20
 # The systems, as a whole triple names them, that the program and the thread pool cannot run on.
-_WITHOUT_POSIX = re.compile(r"[^-]+-[^-]+-(none|unknown|windows|wasi|emscripten)")
+_WITHOUT_THREADS = re.compile(r"[^-]+-[^-]+-(none|unknown|wasi|emscripten)")
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def _starter_files(bundle: Bundle) -> dict[str, bytes]:
     blanks["ENTRY"] = bundle.build.options.entry_name
     blanks |= {"POOL": read_template("pool.h"), "RUNNER": fill("runner.c", package, **blanks)}
     files = bundle.packaging.starter_files
-    if _WITHOUT_POSIX.match(bundle.code.triple):
+    if _WITHOUT_THREADS.match(bundle.code.triple):
         files = ["CMakeLists.txt"]
     return {file: fill(file, package, **blanks).encode() for file in files}
 

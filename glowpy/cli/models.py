@@ -1,17 +1,20 @@
 """From a command's path to a bundle or a model, and the driver with its progress shown."""
 
+from collections.abc import Callable
+
 from glowpy.bundle import Bundle, is_bundle, read_bundle
 from glowpy.cli.flags import ModelFlags
 from glowpy.cli.output import Report
-from glowpy.cli.progress import show_activity
 from glowpy.compiler import driver
 from glowpy.compiler.compiler import Compiler
 from glowpy.compiler.partition.executor import Partitioned
+from glowpy.compiler.shelf import Shelf
 from glowpy.errors import UsageError
 from glowpy.frontend import SizedModel
 from glowpy.graph import Function
 from glowpy.runtime import Runnable
 from glowpy.spelling import spelled
+from glowpy.support.progress import show_activity
 from glowpy.support.text import visible
 
 
@@ -49,8 +52,20 @@ def compiler_for(flags: ModelFlags, model: SizedModel) -> Compiler:
 def runnable(flags: ModelFlags, model: SizedModel, function: Function, report: Report) -> Runnable:
     """The function on the flags' backend, or else split over their devices, as the report tells."""
     compiler = driver.compiler_or_partitioner(flags, model.model.name, show_activity)
-    compiled = compiler.compile(function, model.bounds)
+    compiled = cached(flags, model, function, lambda: compiler.compile(function, model.bounds))[0]
     if isinstance(compiled, Partitioned):
         described = [{"device": stage.device, "bytes": stage.memory} for stage in compiled.stages]
         report.add("Parts", [visible(str(stage)) for stage in compiled.stages], parts=described)
     return compiled
+
+
+def cached(
+    flags: ModelFlags, model: SizedModel, function: Function, compile: Callable[[], Runnable]
+) -> tuple[Runnable, Shelf]:
+    shelf = Shelf(flags.path, flags)
+    shelf.reads_too(model.companions)
+    sizes = (
+        [str(x.type) for x in function.inputs],
+        [(x.name, x.low, x.high) for x in function.symbols],
+    )
+    return shelf.get(sizes, compile), shelf

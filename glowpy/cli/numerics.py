@@ -4,13 +4,13 @@ from glowpy.calibration.accuracy import Accuracy
 from glowpy.calibration.trial import Trial
 from glowpy.cli.data_flags import DataFlags
 from glowpy.cli.output import Report, finite
-from glowpy.cli.progress import show_activity
 from glowpy.compiler.compiler import Compiler
 from glowpy.data import ImageOptions
 from glowpy.frontend import SizedModel
 from glowpy.frontend.unbound import with_defaults
 from glowpy.quantize import Numerics
 from glowpy.quantize.numerics import Summary
+from glowpy.support.progress import show_activity
 from glowpy.support.text import counted, visible
 
 _NAMES_SHOWN = 3

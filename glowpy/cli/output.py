@@ -10,9 +10,9 @@ import click
 
 from glowpy.bundle import Signature
 from glowpy.bundle.expressions import encode
-from glowpy.cli.progress import show_activity
 from glowpy.graph import Symbol, TensorType
 from glowpy.graph.dims import is_unbound, range_text
+from glowpy.support.progress import show_activity
 from glowpy.support.text import counted, harmless, visible
 
 

@@ -9,7 +9,6 @@ from typing import TypeVar
 import numpy as np
 
 from glowpy.cli.output import table
-from glowpy.cli.progress import show_activity
 from glowpy.cli.tensors import blaming_random_inputs, random_inputs
 from glowpy.compiler.compiler import Compiler
 from glowpy.errors import GlowError
@@ -19,6 +18,7 @@ from glowpy.graph.types import INT64
 from glowpy.ir import Call, Program
 from glowpy.report.facts import StepTime
 from glowpy.runtime import Compiled, Memory
+from glowpy.support.progress import show_activity
 from glowpy.support.text import counted, visible
 
 _WIDEST_KERNEL = 70

@@ -15,7 +15,7 @@ from glowpy.graph import Array, Function, TensorType, dims
 from glowpy.graph.arrays import as_arrays, sizes_of
 from glowpy.graph.types import FLOATS
 from glowpy.loader import DeclaredInput
-from glowpy.ops.dynamic.growth import Growth
+from glowpy.ops.dynamic.growth import growth_of
 from glowpy.runtime import Compiled
 from glowpy.runtime.memory import zero_states
 from glowpy.support.files import write_file
@@ -28,7 +28,7 @@ def function_and_inputs(
     if arguments is None:
         function, notes = bounded(model)
         types = {x.name: x.type for x in function.inputs}
-        return function, random_inputs(types, Growth.of(function)), notes
+        return function, random_inputs(types, growth_of(function)), notes
     states = list(model.state.values())
     inputs = _read_inputs(arguments, model.model.inputs, states)
     model = model.with_shapes({n: x.shape for n, x in inputs.items() if n in model.model.defaults})

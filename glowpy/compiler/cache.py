@@ -1,7 +1,7 @@
 """What has been compiled, for the keys that were used last."""
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
@@ -37,6 +37,11 @@ class Cache(Generic[_T]):
                 return entry.value
             finally:
                 self._evict(key, entry)
+
+    def drop(self, keys: Iterable[Hashable]) -> None:
+        with self._lock:
+            for key in keys:
+                self._entries.pop(key, None)
 
     def _evict(self, key: Hashable, entry: _Entry[_T]) -> None:
         """A key that failed takes no other's place."""

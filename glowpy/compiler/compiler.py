@@ -7,8 +7,9 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from glowpy.backend import BuildOptions
-from glowpy.bundle import Build, Signature, check_entries
+from glowpy.bundle import Build, check_entries
 from glowpy.compiler.pipeline import Observer, collector_paused, compile_function
+from glowpy.compiler.signatures import signature_of
 from glowpy.errors import UnsupportedError, UsageError
 from glowpy.graph import Composite, Function, Node
 from glowpy.graph.backward import dependents
@@ -17,7 +18,7 @@ from glowpy.ir import Program, build_weights
 from glowpy.ir.allocate import share_arena
 from glowpy.ir.link import link
 from glowpy.ir.weights import add_initial_state
-from glowpy.ops.dynamic.growth import Growth
+from glowpy.ops.dynamic.growth import growth_of
 from glowpy.ops.dynamic.ranks import absent_axes
 from glowpy.passes.interface_scales import input_scales, output_scales
 from glowpy.plugins import find_backend
@@ -87,7 +88,7 @@ class Compiler:
             program = compile_function(function, self.backend, observe)
         program.input_scales = input_scales(function)
         program.output_scales = output_scales(function)
-        program.absent_axes, program.growth = absent_axes(function), Growth.of(function)
+        program.absent_axes, program.growth = absent_axes(function), growth_of(function)
         add_initial_state(program, function.initial)
         needed = sum(program.region_sizes.values())
         if needed > _ADDRESS_SPACE:
@@ -108,7 +109,7 @@ class Compiler:
         is_embedded = self.options.embed_weights and engine.code is not None
         first = self.options.entry_name
         programs = program.entries or {first: program}
-        entries = {name: Signature.of(entry, bounds) for name, entry in programs.items()}
+        entries = {name: signature_of(entry, bounds) for name, entry in programs.items()}
         build = Build(self.backend_name, self.options, entries.pop(first), entries)
         return Compiled(build, engine, None if is_embedded else weights, self.options.threads)
 

@@ -12,6 +12,8 @@ from glowpy.bundle import bundle_name, entry_name
 from glowpy.compiler.compiler import Compiler, Progress, silent
 from glowpy.compiler.fallback import Fallback, Shapes, assumes_anything
 from glowpy.compiler.partition import Partitioner
+from glowpy.compiler.recalled import BOUNDED, remember
+from glowpy.compiler.shelf import Shelf
 from glowpy.compiler.specialising import Specialising
 from glowpy.errors import UsageError
 from glowpy.frontend import SizedModel
@@ -25,7 +27,7 @@ from glowpy.spelling import spelled
 from glowpy.support.byte_counts import byte_count
 
 
-def compile_model(source: object, options: CompileOptions) -> Runnable:
+def compile_model(source: object, options: CompileOptions, shelf: Shelf | None = None) -> Runnable:
     """`source` is a model, or a dict of them by the names of their entries."""
     if isinstance(source, Mapping) and source:
         named = _named_entries(source, options)
@@ -34,12 +36,15 @@ def compile_model(source: object, options: CompileOptions) -> Runnable:
     models = open_models(source, options)
     if len(models) > 1:
         return compile_entries(models, options)
-    (model,) = models.values()
+    (model,), shelf = models.values(), shelf or Shelf()
+    shelf.reads_too(model.companions)
     compiler, settled = compiler_or_partitioner(options, model.model.name), model.settled()
     if warning := settled.repeats_draws:
         logging.getLogger("glowpy").warning(warning)
     source = Path(source).absolute() if isinstance(source, str | os.PathLike) else source
-    return _compile_sized(model, settled, compiler, source, options)
+    runnable = _compile_sized(model, settled, compiler, source, options, shelf)
+    remember(shelf, runnable, warning)
+    return runnable
 
 
 def _compile_sized(
@@ -48,13 +53,14 @@ def _compile_sized(
     compiler: Compiler | Partitioner,
     source: object,
     options: CompileOptions,
+    shelf: Shelf,
 ) -> Runnable:
     runnable: Runnable
     if settled.is_bounded and not settled.guessed:
-        runnable = compiler.compile(settled.function, settled.bounds)
+        runnable = shelf.get(BOUNDED, lambda: compiler.compile(settled.function, settled.bounds))
     else:
         # Not the settled model: once the sizes are known, one of them may be a 1 that broadcasts.
-        runnable = Specialising(model.verified(), compiler, settled)
+        runnable = Specialising(model.verified(), compiler, settled, shelf)
     if assumes_anything(model):
         runnable.fallback = Fallback(model, source, partial(_recompile, compiler, source, options))
     return runnable
@@ -65,7 +71,7 @@ def _recompile(
 ) -> Runnable:
     options = replace(options, shapes={**(options.shapes or {}), **shapes})
     model = open_model(source, options)
-    return _compile_sized(model, model.settled(), compiler, source, options)
+    return _compile_sized(model, model.settled(), compiler, source, options, Shelf())
 
 
 def open_models(source: object, options: CompileOptions) -> dict[str, SizedModel]:

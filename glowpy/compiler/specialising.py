@@ -1,30 +1,37 @@
-"""A model with unbound dimensions, compiled for each size that it is run at.
+"""A model with unbound dimensions, compiled for the sizes that it is run at.
 
-A size that data decides starts with a guessed bound, which grows whenever a run needs more.
+The first size gets a program of its own. From the second, one program serves a range that grows as
+needed. What a range cannot take is compiled for its exact size. A size that data decides starts
+with a guessed bound, which grows whenever a run needs more.
 """
 
+import logging
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Protocol
 
 from numpy.typing import ArrayLike
 
 from glowpy.backend import BuildOptions
 from glowpy.compiler.cache import Cache
+from glowpy.compiler.ranges import Choice, Ranges
+from glowpy.compiler.shelf import Shelf
 from glowpy.device.dlpack import host_or_device_array
-from glowpy.errors import UsageError
+from glowpy.errors import GlowError, RunError, Status, UsageError
 from glowpy.frontend import SizedModel
 from glowpy.frontend.conversion import MOST_DEGREE
 from glowpy.graph import Array, Function, TensorType
 from glowpy.graph.arrays import as_arrays
-from glowpy.ops.dynamic.growth import Growth
+from glowpy.graph.dims import range_text
+from glowpy.graph.interface import Growth
 from glowpy.runtime import Memory, Runnable
 from glowpy.runtime.executable import UnrankedType
 from glowpy.runtime.workspace import NO_SIZE, SizeOverflowError
 from glowpy.spelling import Blank, spelled
+from glowpy.support.progress import show_activity
 
 _HEADROOM = 4
 """Generous, as a loop that was cut short asks for only one iteration more."""
@@ -40,13 +47,18 @@ class Compiles(Protocol):
 
 class Specialising(Runnable):
     def __init__(
-        self, model: SizedModel, compiler: Compiles, settled: SizedModel | None = None
+        self,
+        model: SizedModel,
+        compiler: Compiles,
+        settled: SizedModel | None = None,
+        shelf: Shelf | None = None,
     ) -> None:
         """`settled` spares a caller who has it another conversion."""
         super().__init__(list(model.state.values()))
         self._model, self._compiler, self._given = model, compiler, settled
         self._lock = threading.Lock()
         self._cache = Cache[Runnable]()
+        self._shelf, self._ranges = shelf or Shelf(), Ranges(model)
         self._guessed: dict[str, int] = {}
         self._headroom: float = _HEADROOM
         unbound = {symbol.dim for symbol in model.unbound}
@@ -89,11 +101,39 @@ class Specialising(Runnable):
         )
         while True:
             try:
-                return self._cache.get(key, lambda: self._compile(arrays)).execute(memory, inputs)
+                if (sizes := self._ranges.sizes_for(key, arrays)) is None:
+                    exact = partial(self._compile, partial(self._model.specialised, arrays))
+                    return self._cache.get(key, exact).execute(memory, inputs)
+                if (outputs := self._execute_within(sizes, memory, inputs)) is not None:
+                    return outputs
+                self._ranges.refuse(key)
             except SizeOverflowError as error:
                 if error.limit not in self._guessed:
                     raise
                 self._grow(error.limit, error.needed)
+
+    def _execute_within(
+        self, sizes: Choice, memory: Memory, inputs: Mapping[str, ArrayLike]
+    ) -> dict[str, Array] | None:
+        """None if only these inputs' own program can run them, or say what is wrong with them."""
+
+        def compile() -> Runnable:
+            compiled = self._compile(lambda: self._model.bind(dict(sizes)))
+            self._cache.drop(self._ranges.outdated(sizes, compiled))
+            return compiled
+
+        is_exact = all(isinstance(size, int) for _, size in sizes)
+        program = None
+        try:
+            program = self._cache.get(sizes, compile)
+            return program.execute(memory, inputs)
+        except GlowError as error:
+            if program is None:
+                self._ranges.give_up(sizes)
+            is_sure = isinstance(error, RunError) and error.status is not Status.BAD_DIMENSION
+            if is_exact or is_sure or isinstance(error, SizeOverflowError):
+                raise
+            return None
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         model, blank = self._settled, Blank("...")
@@ -106,8 +146,8 @@ class Specialising(Runnable):
             "where a size is a number or a (low, high) pair"
         )
 
-    def _compile(self, arrays: Sequence[Array]) -> Runnable:
-        model = self._model.specialised(arrays)
+    def _compile(self, sized: Callable[[], SizedModel]) -> Runnable:
+        model = sized()
         model = replace(model, bounds={**model.bounds, **self._guessed}).unified()
         function = model.guessing()
         with self._lock:
@@ -115,7 +155,20 @@ class Specialising(Runnable):
             self._headroom = _HEADROOM ** (
                 MOST_DEGREE / max(model.degree(self._guessed), MOST_DEGREE)
             )
-        return self._compiler.compile(function, {**model.bounds, **model.guessed})
+        bounds = {**model.bounds, **model.guessed}
+        types = [f"{x.name}: {x.type}" for x in function.inputs]
+        ranges = [f"{x} in {range_text(x)}" for x in model.symbols]
+        activity = f"Compiling {self._compiler.options.name} for {', '.join(types + ranges)}"
+
+        def compile() -> Runnable:
+            logging.getLogger("glowpy").info(activity)
+            show_activity(activity)
+            try:
+                return self._compiler.compile(function, bounds)
+            finally:
+                show_activity("")
+
+        return self._shelf.get((activity, bounds), compile)
 
     def _grow(self, name: str, needed: int) -> None:
         with self._lock:

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from glowpy.backend import Engine
 from glowpy.device.dlpack import DeviceArray
+from glowpy.engine import Engine
 from glowpy.errors import UsageError
 from glowpy.graph import Array, DType
 

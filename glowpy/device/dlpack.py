@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 from ctypes import POINTER, Structure, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
 from dataclasses import dataclass, field
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,13 +15,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from glowpy.errors import UsageError
-from glowpy.graph import Array, DType
-from glowpy.graph.types import BFLOAT16, ELEMENT_TYPES
+from glowpy.graph import Array, DType, types
 
 _CUDA, _DEFAULT_STREAM = 2, 1
 _KINDS = {"i": 0, "u": 1, "f": 2, "b": 6}
-_CODES = {x: (4 if x == BFLOAT16 else _KINDS[x.kind], 8 * x.itemsize) for x in ELEMENT_TYPES}
-_DTYPES = {code: dtype for dtype, code in _CODES.items()}
 
 
 class _Tensor(Structure):
@@ -68,7 +66,7 @@ class DeviceArray:
         """A run has ended when it returns, so the array is ready on every stream."""
         if wishes.get("copy") or wishes.get("dl_device") not in (None, self.__dlpack_device__()):
             raise BufferError("the array can be shared only where it lies")
-        if self.dtype not in _CODES:
+        if self.dtype not in _codes():
             raise BufferError(f"DLPack cannot carry {self.dtype}")
         # NumPy makes the capsule and its deleter, for an array whose elements it never reads.
         interface = {"shape": self.shape, "typestr": f"u{self.dtype.itemsize}", "version": 3}
@@ -77,7 +75,7 @@ class DeviceArray:
         capsule = np.asarray(holder).__dlpack__()
         tensor = _capsule_pointer(capsule, b"dltensor").contents
         tensor.device_type, tensor.device = self.__dlpack_device__()
-        tensor.code, tensor.bits = _CODES[self.dtype]
+        tensor.code, tensor.bits = _codes()[self.dtype]
         return capsule
 
 
@@ -100,7 +98,7 @@ def _borrowed(given: Any) -> DeviceArray:
     except (BufferError, RuntimeError) as error:
         raise UsageError(f"an input cannot be shared by DLPack: {error}") from error
     tensor = _capsule_pointer(capsule, b"dltensor").contents
-    shape, dtype = tuple(tensor.shape[: tensor.rank]), _DTYPES.get((tensor.code, tensor.bits))
+    shape, dtype = tuple(tensor.shape[: tensor.rank]), _dtypes().get((tensor.code, tensor.bits))
     if dtype is None or tensor.lanes != 1:
         raise UsageError("an input on a CUDA device has an element type that glowpy lacks")
     if tensor.strides and 0 not in shape:
@@ -114,3 +112,13 @@ def _borrowed(given: Any) -> DeviceArray:
     return DeviceArray(
         (tensor.data or 0) + tensor.byte_offset, shape, dtype, tensor.device, capsule
     )
+
+
+@cache
+def _codes() -> dict[DType, tuple[int, int]]:
+    kinds = {x: 4 if x == types.BFLOAT16 else _KINDS[x.kind] for x in types.ELEMENT_TYPES}
+    return {dtype: (kind, 8 * dtype.itemsize) for dtype, kind in kinds.items()}
+
+
+def _dtypes() -> dict[tuple[int, int], DType]:
+    return {code: dtype for dtype, code in _codes().items()}

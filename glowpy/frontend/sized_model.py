@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from glowpy.frontend.conversion import Conversion, convert
 from glowpy.frontend.decoders import CachingModel, DecoderModel
 from glowpy.frontend.growing import GrowingModel, growing_axes, may_grow
 from glowpy.frontend.module_model import ModuleModel
+from glowpy.frontend.pytorch import from_pytorch
 from glowpy.frontend.sizing import check_names, choose_shapes
 from glowpy.frontend.sources import described, parse_model
 from glowpy.frontend.state import check_state, expanded, updates_of, with_state
@@ -22,8 +24,9 @@ from glowpy.graph import Array, Dim, DType, Function, Shape, Sizes, Symbol, Tens
 from glowpy.graph.arrays import sizes_of
 from glowpy.graph.composite import weights_of
 from glowpy.graph.dims import is_unbound, range_text
+from glowpy.graph.interface import Growth
 from glowpy.loader import Model
-from glowpy.ops.dynamic.growth import Growth
+from glowpy.ops.dynamic.growth import growth_of
 from glowpy.options import ModelOptions
 from glowpy.spelling import spelled
 from glowpy.support.mapped import spilling
@@ -66,6 +69,7 @@ class SizedModel:
     def open(source: object, options: ModelOptions) -> SizedModel:
         if isinstance(outputs := options.outputs, str) or (outputs is not None and not outputs):
             raise UsageError(f"outputs must be a list of at least one name, not {outputs!r}")
+        source = from_pytorch(source, options)
         source = (source, options.init_net) if options.init_net else source
         return SizedModel._of(parse_model(source), options)
 
@@ -111,6 +115,10 @@ class SizedModel:
         parsed, options = self.origin
         given = replace(options, shapes={**(options.shapes or {}), **shapes})
         return SizedModel._of(parsed, given).varied(self.variant)
+
+    @property
+    def companions(self) -> Sequence[Path] | None:
+        return self.origin[0].companions if self.origin else None
 
     @property
     def symbols(self) -> list[Symbol]:
@@ -159,7 +167,7 @@ class SizedModel:
     def growth(self) -> Growth:
         draft = self.draft() if self.state else None
         return (
-            Growth.of(draft.replace(updates=updates_of(draft, self.state))) if draft else Growth()
+            growth_of(draft.replace(updates=updates_of(draft, self.state))) if draft else Growth()
         )
 
     @property

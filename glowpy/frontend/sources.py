@@ -59,8 +59,8 @@ def parse_model(source: object) -> Model:
             "or download it again if it is cut off"
         )
     raise UsageError(
-        "expected a path, an onnx.ModelProto or a Module, or the paths of a Caffe2 predict net and "
-        f"init net, not a {type(source).__name__}"
+        "expected a path, an onnx.ModelProto or a Module, a PyTorch module, or the paths of a "
+        f"Caffe2 predict net and init net, not a {type(source).__name__}"
     )
 
 

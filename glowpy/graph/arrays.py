@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from glowpy.errors import UsageError
 from glowpy.graph import Array, Symbol, TensorType, dims
 from glowpy.graph.dims import is_unbound, range_text
-from glowpy.graph.types import TENSOR_TYPES
+from glowpy.graph.types import tensor_type_named
 from glowpy.spelling import spelled
 
 
@@ -46,7 +46,7 @@ def sizes_of(
     for (name, type), array in zip(types.items(), arrays, strict=True):
         if array.dtype.name != type.dtype.name:  # Names, because byte order does not matter.
             remedy = "convert it with astype()"
-            if name in guessed and array.dtype.newbyteorder("=") in TENSOR_TYPES:
+            if name in guessed and tensor_type_named(array.dtype.name) is not None:
                 remedy += f", or add {spelled('dtypes', {name: array.dtype.name})}"
             raise UsageError(
                 f"input {name!r} has the element type {array.dtype.name}, "

@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from glowpy.errors import UsageError
+from glowpy.graph import types
 from glowpy.graph.dims import Dim, Expr, Symbol
 from glowpy.graph.function import Function
 from glowpy.graph.text import function_text
-from glowpy.graph.types import TENSOR_TYPES, DType, TensorType
+from glowpy.graph.types import DType, TensorType
 from glowpy.graph.value import Constant, Placeholder, Value
 from glowpy.graph.verify import verify_function
 
@@ -98,6 +99,6 @@ class Module:
 
 
 def _element_type(dtype: DType, name: str) -> DType:
-    if dtype not in TENSOR_TYPES:
+    if dtype not in types.TENSOR_TYPES:
         raise UsageError(f"tensor {name!r} has the unsupported element type {dtype}")
     return dtype

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeAlias
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
@@ -22,38 +22,45 @@ UINT8: DType = np.dtype(np.uint8)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
 FLOAT16: DType = np.dtype(np.float16)
-BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 
 BYTES = (INT8, UINT8)
-HALVES = (FLOAT16, BFLOAT16)
-FLOATS = (*HALVES, FLOAT32, FLOAT64)
 INTEGERS: tuple[DType, ...] = tuple(
     np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)
 )
-NUMBERS = (*FLOATS, *INTEGERS)
-ELEMENT_TYPES = (BOOL, *NUMBERS)
 
-SMALL_FLOATS: tuple[DType, ...] = tuple(
-    np.dtype(getattr(ml_dtypes, f"float{name}"))
-    for name in (
-        *("8_e4m3fn", "8_e4m3fnuz", "8_e5m2", "8_e5m2fnuz", "8_e8m0fnu"),
-        *("6_e2m3fn", "6_e3m2fn", "4_e2m1fn"),
-    )
-)
-SMALL_INTEGERS: tuple[DType, ...] = tuple(
-    np.dtype(getattr(ml_dtypes, f"{sign}int{bits}")) for sign in ("", "u") for bits in (2, 4)
-)
-STORAGE_TYPES = (*SMALL_FLOATS, *SMALL_INTEGERS)
-"""Types that can be moved and bitcast, but have no arithmetic. An element takes a whole byte."""
+if TYPE_CHECKING:
+    from glowpy.graph.narrow_types import BFLOAT16 as BFLOAT16
+    from glowpy.graph.narrow_types import ELEMENT_TYPES as ELEMENT_TYPES
+    from glowpy.graph.narrow_types import FLOATS as FLOATS
+    from glowpy.graph.narrow_types import HALVES as HALVES
+    from glowpy.graph.narrow_types import NUMBERS as NUMBERS
+    from glowpy.graph.narrow_types import SMALL_FLOATS as SMALL_FLOATS
+    from glowpy.graph.narrow_types import SMALL_INTEGERS as SMALL_INTEGERS
+    from glowpy.graph.narrow_types import STORAGE_TYPES as STORAGE_TYPES
+    from glowpy.graph.narrow_types import TENSOR_TYPES as TENSOR_TYPES
+else:
+    # ml_dtypes may take longer to import than a compiled model takes to load and run.
+    def __getattr__(name: str) -> object:
+        if not name.isupper():
+            raise AttributeError(name)
+        globals()[name] = getattr(import_module("glowpy.graph.narrow_types"), name)
+        return globals()[name]
 
-TENSOR_TYPES = (*ELEMENT_TYPES, *STORAGE_TYPES)
+
+def tensor_type_named(name: str) -> DType | None:
+    own = (x for x in (BOOL, *INTEGERS, FLOAT16, FLOAT32, FLOAT64) if x.name == name)
+    if found := [*own]:
+        return found[0]
+    from glowpy.graph.narrow_types import TENSOR_TYPES
+
+    return next((x for x in TENSOR_TYPES if x.name == name), None)
 
 
 def arithmetic_type(dtype: DType) -> DType:
     """The type in which sums and functions of `dtype` are worked out."""
-    return FLOAT32 if dtype in HALVES else dtype
+    return FLOAT32 if dtype.itemsize == 2 and dtype.kind in "fV" else dtype
 
 
 def widened(array: Array) -> Array:
@@ -62,7 +69,7 @@ def widened(array: Array) -> Array:
 
 def extremes(dtype: DType) -> tuple[float, float]:
     """The least and the greatest value; for floats, the infinities."""
-    if dtype in FLOATS:
+    if arithmetic_type(dtype) in (FLOAT32, FLOAT64):
         return -np.inf, np.inf
     return (False, True) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 

@@ -2,7 +2,6 @@
 
 from glowpy.ir.kernel import Kernel
 from glowpy.ir.program import (
-    ALIGNMENT,
     Action,
     Alloc,
     Branch,
@@ -22,7 +21,8 @@ from glowpy.ir.program import (
 )
 from glowpy.ir.text import program_text
 from glowpy.ir.verify import verify_program
-from glowpy.ir.weights import build_weights, new_region
+from glowpy.ir.weights import build_weights
+from glowpy.support.regions import ALIGNMENT, new_region
 
 __all__ = [
     "ALIGNMENT",

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from glowpy.ir.liveness import lifetimes, peak_bytes
-from glowpy.ir.program import ALIGNMENT, Alloc, Buffer, Dealloc, Program, Region
+from glowpy.ir.program import Alloc, Buffer, Dealloc, Program, Region
 from glowpy.ir.weights import HEADER_SIZE
+from glowpy.support.regions import ALIGNMENT
 
 # How many times to try again with the buffers that ended above the lower bound placed first.
 _RETRIES = 6

@@ -6,10 +6,10 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 import numpy as np
 
 from glowpy.errors import UsageError
-from glowpy.ir.program import ALIGNMENT, Buffer, Program, Region
+from glowpy.graph.interface import Growth, Quantization
+from glowpy.ir.program import Buffer, Program, Region
 from glowpy.ir.weights import HEADER_SIZE
-from glowpy.ops.dynamic.growth import Growth
-from glowpy.passes.interface_scales import Quantization
+from glowpy.support.regions import ALIGNMENT
 
 
 def link(entries: Mapping[str, Program]) -> Program:

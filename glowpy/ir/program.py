@@ -9,17 +9,10 @@ from typing import Self, TypeAlias
 
 from glowpy.errors import Status
 from glowpy.graph import Array, Condition, Dim, DType, Shape, Symbol, TensorType, dims
+from glowpy.graph.interface import Growth, Quantization
 from glowpy.ir.kernel import Kernel
-from glowpy.ops.dynamic.growth import Growth
 from glowpy.ops.views import Layout, ViewOp
-from glowpy.passes.interface_scales import Quantization
-
-ALIGNMENT = 64
-
-
-def aligned(size: int) -> int:
-    """The room that `size` bytes take in a region. Even nothing has an address of its own."""
-    return max(1, -(-size // ALIGNMENT)) * ALIGNMENT
+from glowpy.support.regions import aligned
 
 
 class Region(Enum):

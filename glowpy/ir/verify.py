@@ -9,7 +9,6 @@ from glowpy.graph import Array, Symbol
 from glowpy.ir.follow import follow
 from glowpy.ir.inplace import may_share
 from glowpy.ir.program import (
-    ALIGNMENT,
     Action,
     Alloc,
     Buffer,
@@ -21,6 +20,7 @@ from glowpy.ir.program import (
     Step,
     View,
 )
+from glowpy.support.regions import ALIGNMENT
 
 _MOST_REPEATED_STEPS = 500
 

@@ -4,16 +4,15 @@ It begins with a header: 8 bytes of magic that end in the format's version, then
 all that follows the header. Compiled code compares that one word on every call, as a fingerprint.
 """
 
-import mmap
 from collections.abc import Mapping
-from contextlib import suppress
 
 import numpy as np
 
 from glowpy.errors import UsageError
 from glowpy.graph import Array, TensorType
-from glowpy.ir.program import ALIGNMENT, Buffer, Program, Region
+from glowpy.ir.program import Buffer, Program, Region
 from glowpy.support.mapped import is_large_and_mapped, temporary_array
+from glowpy.support.regions import ALIGNMENT, new_region
 
 MAGIC = b"GLOWPY\x00\x01"
 FINGERPRINT_OFFSET = len(MAGIC)
@@ -24,16 +23,6 @@ HEADER_SIZE = ALIGNMENT
 CHECKSUM_STEP = 0x9E3779B97F4A7C15
 CHECKSUM_MULTIPLIER = 0xD1342543DE82EF95
 _WORDS_AT_ONCE = 1 << 15
-
-
-def new_region(size: int) -> Array:
-    """Zeroed, aligned memory for one of the three regions."""
-    if not hasattr(mmap, "MADV_HUGEPAGE"):
-        return np.frombuffer(mmap.mmap(-1, max(size, 1)), np.uint8)[:size]
-    pages = mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE)
-    with suppress(OSError):  # A kernel without huge pages only costs a little speed.
-        pages.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(pages, np.uint8)[:size]
 
 
 def add_initial_state(program: Program, arrays: Mapping[str, Array]) -> None:

@@ -45,6 +45,8 @@ class Model(ABC):
     inputs: Mapping[str, DeclaredInput]
     defaults: Collection[str] = ()
     """Inputs that have a value of their own. Each joins `inputs` if the user gives it a shape."""
+    companions: Sequence[Path] | None = None
+    """The other files that it reads. Unless they are known, its code is not cached."""
 
     def described(
         self, shaped: Collection[str], dtypes: Mapping[str, DType], outputs: Sequence[str] | None

@@ -1,21 +1,13 @@
 """What the integers of a function's inputs and outputs stand for, which a caller must know."""
 
 import math
-from dataclasses import dataclass
 
 from glowpy import ops
 from glowpy.graph import Function, Node
+from glowpy.graph.interface import Quantization
 from glowpy.graph.types import INTEGERS
 from glowpy.ops.layers.quantization import Scaled
 from glowpy.passes.constants import uniform_value
-
-
-@dataclass(frozen=True)
-class Quantization:
-    """An integer `q` stands for `scale * (q - zero_point)`."""
-
-    scale: float
-    zero_point: int
 
 
 def input_scales(function: Function) -> dict[str, Quantization]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from glowpy import ops
 from glowpy.graph import DType, Function, Node, Placeholder, Value
 from glowpy.graph.types import FLOAT32, HALVES
-from glowpy.ops.dynamic.growth import Growth, cache_updates
+from glowpy.ops.dynamic.growth import cache_updates, growth_of
 from glowpy.ops.elementwise import Cast
 from glowpy.ops.joining import Concat
 from glowpy.ops.views import Slice, ViewOp
@@ -14,7 +14,7 @@ from glowpy.passes.rewrite import replace_nodes
 
 
 def with_narrow_caches(function: Function, dtype: DType) -> Function:
-    caches = Growth.of(function).caches
+    caches = growth_of(function).caches
     wide = [
         x for x in cache_updates(function) if x.cache.name in caches and x.cache.dtype == FLOAT32
     ]

@@ -7,9 +7,9 @@ import numpy as np
 from glowpy import ops
 from glowpy.errors import UsageError
 from glowpy.graph import Constant, Function, Node, Placeholder, TensorType, Value, origin
+from glowpy.graph.interface import Quantization
 from glowpy.graph.types import FLOAT32, FLOATS, INT8
 from glowpy.options import Schema
-from glowpy.passes.interface_scales import Quantization
 from glowpy.quantize.naming import checksum
 from glowpy.quantize.narrowing import Format, origin_of
 from glowpy.quantize.network import Layer, Network

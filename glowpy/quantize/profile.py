@@ -12,8 +12,8 @@ from typing import Any, get_args
 import numpy as np
 
 from glowpy.errors import UsageError, check_choice
+from glowpy.graph.interface import Quantization
 from glowpy.options import Schema
-from glowpy.passes.interface_scales import Quantization
 from glowpy.quantize.schemas import Range, quantization_of
 from glowpy.spelling import spelled
 from glowpy.support.files import write_file

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from glowpy.graph import Array
+from glowpy.graph.interface import Quantization
 from glowpy.graph.types import FLOAT32, FLOAT64, INT8
 from glowpy.options import Schema
-from glowpy.passes.interface_scales import Quantization
 
 # Any smaller, and the product of two scales would leave float32's normal range.
 _LEAST_SCALE = 2.0**-60

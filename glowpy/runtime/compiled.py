@@ -11,22 +11,22 @@ from time import perf_counter
 import numpy as np
 from numpy.typing import ArrayLike
 
-from glowpy.backend import Engine
 from glowpy.bundle import Build, Bundle, write_bundle
 from glowpy.device import DeviceEngine
 from glowpy.device.dlpack import host_or_device_array
+from glowpy.engine import Engine
 from glowpy.errors import BundleError, RunError, Status
 from glowpy.graph import Array, dims
 from glowpy.graph.arrays import as_arrays
-from glowpy.ir import new_region
 from glowpy.options import thread_count
-from glowpy.plugins import find_backend
+from glowpy.plugins import load_engine
 from glowpy.runtime.device_workspace import DeviceWorkspace
 from glowpy.runtime.executable import Runnable, Shared
 from glowpy.runtime.memory import Memory, aligned_copy
 from glowpy.runtime.workspace import HostWorkspace
 from glowpy.spelling import spelled
 from glowpy.support.mapped import is_mapped
+from glowpy.support.regions import new_region
 
 
 class Compiled(Runnable):
@@ -61,7 +61,7 @@ class Compiled(Runnable):
     def from_bundle(bundle: Bundle, threads: int | None = None) -> Compiled:
         build = bundle.build
         usable = min(thread_count(threads), build.options.threads)
-        engine = find_backend(build.backend)(build.options).load(bundle.code)
+        engine = load_engine(build.backend, bundle.code, build.options)
         return Compiled(build, engine, bundle.weights, usable)
 
     def entry(self, name: str) -> Compiled:
@@ -69,7 +69,7 @@ class Compiled(Runnable):
             return self
         if name not in self._others:
             build = self.build.starting_at(name)
-            engine = find_backend(build.backend)(build.options).load(self.bundle.code)
+            engine = load_engine(build.backend, self.bundle.code, build.options)
             self._others[name] = Compiled(
                 build, engine, self._shared.weights, self.threads, self._shared
             )

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from glowpy.errors import UsageError
 from glowpy.graph import Array, DType, TensorType
-from glowpy.ops.dynamic.growth import Growth
+from glowpy.graph.interface import Growth
 from glowpy.runtime.memory import Memory, zero_states, zeros_in_one_region
 from glowpy.spelling import spelled
 

@@ -16,9 +16,8 @@ from glowpy.errors import BundleError, UsageError
 from glowpy.graph import Array, TensorType, dims
 from glowpy.graph.arrays import as_arrays, sizes_of
 from glowpy.graph.types import UINT8
-from glowpy.ir import ALIGNMENT, new_region
-from glowpy.ir.program import aligned
 from glowpy.support.addresses import address_of
+from glowpy.support.regions import ALIGNMENT, aligned, new_region
 
 
 class Memory:

@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from glowpy.backend import Engine
 from glowpy.bundle import Signature, Tensor
+from glowpy.engine import Engine
 from glowpy.errors import RunError, Status
 from glowpy.graph import Array, Sizes, Symbol, TensorType, dims
 from glowpy.graph.arrays import sizes_of

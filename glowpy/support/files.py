@@ -80,6 +80,8 @@ def _publish(area: Path, names: Collection[str]) -> None:
 
 def _make_switch(area: Path) -> bool:
     """Whether it could be made. Without symbolic links, as on FAT, files change one by one."""
+    if os.name == "nt":  # There no rename replaces a link to a folder.
+        return False
     try:
         (area / _SWITCH).symlink_to("old", target_is_directory=True)
     except OSError as error:

@@ -15,5 +15,7 @@ class Caffe2Loader(Loader):
     def open(self, source: object) -> Model | None:
         match find_nets(source) if isinstance(source, Path) else source:
             case (Path() as predict, Path() as init):
-                return Caffe2Model(model_name(predict), read_nets(predict, init))
+                model = Caffe2Model(model_name(predict), read_nets(predict, init))
+                model.companions = predict, init
+                return model
         return None

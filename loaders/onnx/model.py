@@ -18,7 +18,7 @@ from glowpy.loaders.onnx.conversion import Conversion
 from glowpy.loaders.onnx.items import TensorSequence, as_list
 from glowpy.loaders.onnx.scope import Scope
 from glowpy.loaders.onnx.structure import Body, opset_versions, require_text
-from glowpy.loaders.onnx.tensors import TensorReader, element_type, external_bytes
+from glowpy.loaders.onnx.tensors import TensorReader, element_type, external_bytes, external_files
 from glowpy.support.mapped import spilling_from
 
 # ONNX Runtime runs a file that does not import these.
@@ -38,6 +38,7 @@ class OnnxModel(Model):
             raise ModelError(f"{path or 'the model'} has no outputs")
         self._proto, self._bindable = proto, bindable
         self._tensors = TensorReader(path)
+        self.companions = [path.parent / name for name in external_files(proto)] if path else ()
         self._body = Body.of(proto.graph)
         self.name = path.stem if path else proto.graph.name or "model"
         require_text(self.name)

@@ -39,6 +39,26 @@ def external_bytes(tensor: TensorProto) -> int:
     return math.prod(tensor.dims) if tensor.data_location == TensorProto.EXTERNAL else 0
 
 
+def external_files(model: onnx.ModelProto) -> set[str]:
+    """Those that any of its tensors names, within the model's folder."""
+    graphs, tensors = [model.graph], list[TensorProto]()
+    attributes = [x for f in model.functions for node in f.node for x in node.attribute]
+    attributes += [x for function in model.functions for x in function.attribute_proto]
+    sparse = list[onnx.SparseTensorProto]()
+    while graphs or attributes:
+        for graph in graphs:
+            tensors += graph.initializer
+            sparse += graph.sparse_initializer
+            attributes += [x for node in graph.node for x in node.attribute]
+        tensors += [x.t for x in attributes if x.HasField("t")]
+        sparse += [x.sparse_tensor for x in attributes if x.HasField("sparse_tensor")]
+        graphs, attributes = [x.g for x in attributes if x.HasField("g")], []
+    tensors += [part for x in sparse for part in (x.values, x.indices)]
+    names = {x.value for tensor in tensors for x in tensor.external_data if x.key == "location"}
+    paths = {name: Path(name) for name in names if isinstance(name, str)}
+    return {name for name, x in paths.items() if not x.is_absolute() and ".." not in x.parts}
+
+
 class TensorReader:
     """Decodes one model's tensors. External data is memory-mapped, and read only on use."""
 

@@ -17,6 +17,8 @@ from glowpy.ops.layers.quantization import Scaled
 
 
 class TfliteModel(Model):
+    companions = ()
+
     def __init__(self, name: str, subgraphs: Sequence[Subgraph]) -> None:
         self.name, self._subgraphs, self._main = name, subgraphs, subgraphs[0]
         refuse_unsupported(_problems([x for each in subgraphs[1:] for x in each.operators]))

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import glowpy
-from glowpy.backends import cpu
+from glowpy.backends.cpu import backend as cpu
 from glowpy.support import mapped
 from tests.sample_models import normal, parse, scaling
 

@@ -21,7 +21,7 @@ RANGE = parse(
 def test_every_option_is_a_keyword_and_a_flag():
     flags = {p.name for name in ("compile", "run") for p in commands.commands[name].params}
     assert list(inspect.signature(glowpy.compile).parameters) == ["model", *FIELDS]
-    assert flags >= FIELDS.keys()
+    assert FIELDS.keys() - flags == {"example_inputs"}
 
 
 @pytest.mark.parametrize("name", [n for n, x in FIELDS.items() if x.metadata[Option].example])

@@ -108,11 +108,11 @@ def test_a_wild_index_is_an_error_and_the_next_run_is_unharmed(backend):
     np.testing.assert_array_equal(executable.run({"i": np.array([3])})["y"], WEIGHT[3:])
 
 
-def test_an_unbound_size_is_compiled_once_for_each_value(compilations):
+def test_an_unbound_size_is_compiled_for_its_first_value_and_then_for_a_range(compilations):
     executable = glowpy.compile(LINEAR, backend="interpreter")
     for n in (2, 100, 2, 0, 100):
         assert_right(executable, inputs_for(n))
-    assert [function.inputs[0].shape[0] for function in compilations] == [2, 100, 0]
+    assert [str(function.inputs[0].shape[0]) for function in compilations] == ["2", "n", "0"]
 
 
 def test_a_bounded_size_beside_an_unbound_one_is_not_specialised(compilations):
@@ -125,9 +125,10 @@ def test_a_bounded_size_beside_an_unbound_one_is_not_specialised(compilations):
 
 def test_the_least_recently_used_specialisation_is_dropped(compilations, monkeypatch):
     monkeypatch.setattr(cache, "KEPT", 2)
-    executable = glowpy.compile(LINEAR, backend="interpreter")
+    unranked = parse("m (float[] x) => (float[] y) { y = Neg(x) }")
+    executable = glowpy.compile(unranked, backend="interpreter")
     for n in (1, 2, 1, 3, 1, 2):
-        executable.run(inputs_for(n))
+        executable.run({"x": normal(n)})
     assert [function.inputs[0].shape[0] for function in compilations] == [1, 2, 3, 2]
 
 

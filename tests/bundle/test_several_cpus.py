@@ -15,10 +15,11 @@ from glowpy.bundle import read_bundle
 from glowpy.compiler.compiler import Compiler
 from glowpy.errors import RunError, Status
 from glowpy.graph import Symbol
-from glowpy.ir import Region, new_region
+from glowpy.ir import Region
 from glowpy.ops.control import cond
 from glowpy.ops.linalg import MatMul
 from glowpy.runtime import Compiled, Memory
+from glowpy.support.regions import new_region
 from tests.c_programs import Main, execute, needs
 from tests.compiling import CPUS, Runner, assert_close, function_of
 from tests.cpu.test_low_precision import any_codes
@@ -203,7 +204,7 @@ def test_every_level_reports_the_same_steps():
         ({"cpu": "x86-64-v3,cortex-a53"}, "not x86_64"),
         ({"cpu": []}, "a name or a list of names"),
         ({"cpu": ["x86-64", 3]}, "a name or a list of names"),
-        ({"cpu": "cortex-a53,cortex-a76", "target": "aarch64-linux-gnu"}, "only an x86-64 bundle"),
+        ({"cpu": "cortex-a53,cortex-a76", "target": "arm64-apple-macos"}, "only on x86-64"),
     ],
 )
 def test_a_bad_list_is_refused(options, message):

@@ -20,7 +20,7 @@ from tests.sample_models import parse
 def test_state_starts_from_its_initial_value(tmp_path, embed_weights):
     compiler = Compiler("cpu", BuildOptions("m", embed_weights=embed_weights))
     function = glowpy.load(ADDING, state={"next": "w"}).main
-    compiled = compiler.compile(function, {}, {"w": np.float32([1, 2, 3, 4])})
+    compiled = compiler.compile(function.replace(initial={"w": np.float32([1, 2, 3, 4])}), {})
     compiled.save(tmp_path / "b")
     for executable in compiled, glowpy.load_bundle(tmp_path / "b"):
         assert [executable.run({"x": ONES})["next"][3] for _ in range(2)] == [5, 6]

@@ -26,6 +26,7 @@ from glowpy.graph.types import (
 )
 from glowpy.ops import elementwise
 from glowpy.ops.elementwise import Bitcast, Cast, Map, Where
+from glowpy.ops.layers.fixed_point import multiply_high, shift_down
 from tests.cpu.test_maths import BOUNDS
 from tests.cpu.vector_loops import (
     AARCH64,
@@ -132,7 +133,7 @@ def assert_means_the_same(op, operands, actual):
 
 
 def test_every_map_has_code():
-    assert set(ALL_MAPS) == set(MAPS)
+    assert {*ALL_MAPS, multiply_high, shift_down} == set(MAPS)  # tests/tflite runs those two.
 
 
 @for_each(RUNNABLE_TARGETS)

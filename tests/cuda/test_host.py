@@ -15,6 +15,7 @@ from glowpy.backends.cuda.runtime import cache, toolchain
 from glowpy.cli.commands import glowpy as command_line
 from glowpy.graph.node import origin
 from glowpy.ops.control import loop
+from glowpy.support import disk_cache
 from tests.c_programs import CC, STRICT, execute, needs
 from tests.compiling import Runner, assert_close, function_of
 from tests.cuda.emulating import emulated_backend, emulated_compiler
@@ -191,7 +192,7 @@ def test_compiled_kernels_are_kept_checked_and_bounded(tmp_path, monkeypatch):
     (tmp_path / "cuda").chmod(0o777)
     assert calls_after("a") == 4, "others could have written the entry"
     (tmp_path / "cuda").chmod(0o700)
-    monkeypatch.setattr(cache, "_MOST_BYTES", 50)
+    monkeypatch.setattr(disk_cache, "MOST_BYTES", 50)
     assert calls_after("b") == 5 and len([*(tmp_path / "cuda").iterdir()]) == 1
     monkeypatch.setenv("GLOWPY_CACHE", str(tmp_path / "file"))
     (tmp_path / "file").touch()

@@ -11,7 +11,7 @@ import onnx
 import pytest
 
 import glowpy
-from glowpy.backends import cpu as cpu_backend
+from glowpy.backends.cpu import backend as cpu_backend
 from glowpy.backends.cpu.kernels import products, winograd
 from glowpy.backends.cpu.passes import selection
 from glowpy.backends.cpu.targets.names import resolve_target

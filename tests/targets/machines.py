@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from glowpy.errors import RunError, Status
-from glowpy.ir.program import aligned
+from glowpy.support.regions import aligned
 from tests.c_programs import execute
 from tests.compiling import Runner
 

@@ -40,7 +40,8 @@ def test_an_int8_bundle_returns_the_error_where_they_are_not(machine):
     [
         ("x86_64-linux-gnu", "znver5", "x86-64-v4", "avx512vnni"),
         ("x86_64-linux-gnu", "alderlake", "x86-64-v3", "avxvnni"),
-        ("aarch64-linux-gnu", "neoverse-v2", "generic", "dotprod"),
+        ("aarch64-linux-gnu", "neoverse-v2", "generic", "dotprod i8mm"),
+        ("aarch64-linux-gnu", "neoverse-n1", "generic", "dotprod"),
     ],
 )
 def test_a_bundle_asks_only_for_the_extensions_that_it_uses(triple, cpu, plain, extension):
@@ -48,4 +49,4 @@ def test_a_bundle_asks_only_for_the_extensions_that_it_uses(triple, cpu, plain, 
         return Runner(case(models.cnn, is_int8)[0], target=triple, cpu=cpu).engine.code.features
 
     assert needed(False, cpu) == needed(False, plain)
-    assert needed(True, cpu) == (*needed(False, plain), extension)
+    assert needed(True, cpu) == (*needed(False, plain), *extension.split())

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
-from glowpy.ir import new_region
+from glowpy.support.regions import new_region
 
 _SOURCE = Path(__file__).parents[1] / "programs/limits.c"
 _TRIALS = 15

@@ -49,7 +49,8 @@ def new_function(
         module, ir.FunctionType(result, parameters), name if exported else f"{name}."
     )
     function.linkage = "" if exported else "internal"
-    function.attributes = _Attributes(["nounwind"])
+    # Windows needs unwind data of every function, for debuggers and for its own exceptions.
+    function.attributes = _Attributes(["nounwind", *["uwtable"] * ("windows" in module.triple)])
     return function
 
 

@@ -74,6 +74,7 @@ def define_stack_probe(module: ir.Module, target: Target) -> None:
 def _with_body(function: ir.Function, digits: str) -> ir.Function:
     code = bytearray.fromhex(digits)
     prologue = ir.ArrayType(I8, len(code))(code)
+    function.attributes.discard("uwtable")
     # Attributes print in sorted order, and the prologue must be the last.
     for attribute in ("naked", "noinline", "optnone", f"prologue {prologue}"):
         function.attributes.add(attribute)

@@ -21,9 +21,9 @@ from glowpy.backends.cpu.kernels.streaming import Streamed
 from glowpy.backends.cpu.kernels.tensor import Tensor
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Dim, Shape, Symbol, TensorType, dims
-from glowpy.ir.program import aligned
 from glowpy.ops.axes import replaced
 from glowpy.ops.views import Layout
+from glowpy.support.regions import aligned
 
 # With so many, an odd one hardly matters.
 _PIECES_PER_WORKER = 8

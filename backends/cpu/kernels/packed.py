@@ -30,10 +30,10 @@ from glowpy.backends.cpu.kernels.tiles import RegisterTile, Tile, fitting_tiles
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import DType, Value, dims
 from glowpy.graph.types import FLOAT32, INT8, INT32, UINT8
-from glowpy.ir.program import aligned
 from glowpy.ops.layers.blocks import STEP, BlockFormat, PackedProduct, number_at
 from glowpy.ops.views import Layout
 from glowpy.passes import Fused
+from glowpy.support.regions import aligned
 
 # Enough to cover main memory's latency.
 _PREFETCH_BYTES = 1 << 11

@@ -37,10 +37,10 @@ from glowpy.backends.cpu.kernels.products import (
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Value, dims
 from glowpy.graph.types import BYTES
-from glowpy.ir.program import aligned
 from glowpy.ops.views import Layout
 from glowpy.ops.windows import Convolution, Window, product_depth
 from glowpy.passes import Fused
+from glowpy.support.regions import aligned
 
 _MOST_UNROLLED_COPIES = 12
 

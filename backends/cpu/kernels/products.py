@@ -41,12 +41,12 @@ from glowpy.backends.cpu.kernels.tiles import Prefetch, RegisterTile, Tile, choo
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Dim, Node, Op, Shape, Value, dims
 from glowpy.graph.types import FLOATS
-from glowpy.ir.program import aligned
 from glowpy.ops.arrays.shaping import broadcast_to
 from glowpy.ops.views import Layout
 from glowpy.ops.windows import Convolution, Window, product_depth
 from glowpy.passes import Fused
 from glowpy.passes.constants import compact, compact_array
+from glowpy.support.regions import aligned
 
 # With this many rows in a block, even weights from main memory arrive faster than they are used.
 _ENOUGH_ROWS = 256

@@ -21,7 +21,7 @@ from glowpy.backends.cpu.codegen.vector import Accumulator, Vector
 from glowpy.backends.cpu.kernels.function import KernelEmitter
 from glowpy.graph import DType, Value, dims
 from glowpy.graph.types import INT32, INT64, UINT8, extremes
-from glowpy.ir.program import aligned
+from glowpy.support.regions import aligned
 
 _DIGITS = 256
 # Comparing all pairs is quicker up to this many vectors of keys.

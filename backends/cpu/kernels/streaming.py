@@ -28,10 +28,10 @@ from glowpy.backends.cpu.kernels.transposing import turned
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Dim, Value, dims
 from glowpy.graph.types import FLOATS
-from glowpy.ir.program import aligned
 from glowpy.ops.views import Layout, layout_of
 from glowpy.passes import Fused
 from glowpy.passes.constants import compact_array
+from glowpy.support.regions import aligned
 
 _FEW_ROWS = 16
 # With many rows, these kernels keep up with packed ones only while one side is as short as a head.

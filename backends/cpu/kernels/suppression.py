@@ -13,7 +13,7 @@ from glowpy.backends.cpu.kernels.function import KernelEmitter
 from glowpy.backends.cpu.kernels.ranking import Ranking, keys_of
 from glowpy.graph import dims
 from glowpy.graph.types import BOOL
-from glowpy.ir.program import aligned
+from glowpy.support.regions import aligned
 
 # Of a box that is kept: the two low coordinates, the two high ones and the area.
 _FIELDS = 5

@@ -45,12 +45,12 @@ from glowpy.backends.cpu.kernels.tiles import (
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Array, Constant, Function, Value, dims
 from glowpy.graph.types import FLOAT32
-from glowpy.ir.program import aligned
 from glowpy.ops.arrays.shaping import broadcast_to
 from glowpy.ops.linalg import MatMul
 from glowpy.ops.views import Layout
 from glowpy.ops.windows import Convolution
 from glowpy.passes import Fused
+from glowpy.support.regions import aligned
 
 _LINE = CACHE_LINE // FLOAT32.itemsize
 # The weights grow and the rounding is a little worse, so the estimate must be clearly better.

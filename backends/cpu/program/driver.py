@@ -26,12 +26,14 @@ from glowpy.backends.cpu.codegen.emitter import (
 from glowpy.backends.cpu.codegen.index import Index, Truth, equals, greatest, least, negated, raw
 from glowpy.backends.cpu.program.regions import BASES, Regions, Side
 from glowpy.backends.cpu.program.steps import Callee, KernelCall
+from glowpy.backends.cpu.runtime.pool import STOP
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.errors import Status
 from glowpy.graph import dims
-from glowpy.ir import ALIGNMENT, Action, Branch, Check, Measure, Program, Region, Repeat, Step
+from glowpy.ir import Action, Branch, Check, Measure, Program, Region, Repeat, Step
 from glowpy.ir.nesting import Block, Nest, nested
 from glowpy.ir.program import Instruction
+from glowpy.support.regions import ALIGNMENT
 
 # The fields of a glowpy_pool, in words of a pointer's size.
 _POOL_THREADS, _POOL_PARALLEL_FOR, _POOL_CONTEXT = range(3)
@@ -41,8 +43,6 @@ _FRAME_ROW, _FRAME_WORKERS, _FRAME_STATUS, _FRAME_SIZE = 40, 48, 56, 64
 _ROW_CALLEE, _ROW_WORKERS, _ROW_STEP, _ROW_SIZE, _ROW_OFFSETS = range(5)
 _LATER_PHASE = -1
 
-STOP = -(2**31)
-"""As a pool's number of threads, it ends a run that is in a long loop."""
 _LONG_LOOP = 4096
 
 

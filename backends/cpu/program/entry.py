@@ -30,8 +30,9 @@ from glowpy.backends.cpu.program.symbol_table import config
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.errors import Status
 from glowpy.graph import Array
-from glowpy.ir import ALIGNMENT, Program
+from glowpy.ir import Program
 from glowpy.ir import weights as image
+from glowpy.support.regions import ALIGNMENT
 
 _OPTIONAL = "inputs", "outputs", "pool", "on_step"
 

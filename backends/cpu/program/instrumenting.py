@@ -9,13 +9,12 @@ from glowpy.backends.cpu.codegen.dimensions import Dimensions
 from glowpy.backends.cpu.codegen.emitter import I32, POINTER, VOID, Emitter
 from glowpy.backends.cpu.codegen.index import Index, greatest, least, raw
 from glowpy.backends.cpu.program.regions import Regions
+from glowpy.backends.cpu.runtime.engine import CALLBACKS
 from glowpy.ir import Call, Program, Region, Step, View
 from glowpy.ops.linalg import MatMul
 from glowpy.ops.reductions import Reduce
 from glowpy.ops.windows import Convolution, WindowReduce
 from glowpy.support.c_text import Namespace, legalised
-
-CALLBACKS = "glow_instrument_before", "glow_instrument_after"
 
 # A kind's number is its position, and is part of the C API.
 _KINDS = "copy", "other", "convolution", "matmul", "pool", "reduce"

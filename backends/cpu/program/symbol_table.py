@@ -3,8 +3,9 @@
 from llvmlite import ir
 
 from glowpy.backends.cpu.codegen.emitter import I8, I64, POINTER, constant_global
-from glowpy.ir import ALIGNMENT, Program, Region
+from glowpy.ir import Program, Region
 from glowpy.support.c_text import Namespace, legalised
+from glowpy.support.regions import ALIGNMENT
 
 _ROW = ir.LiteralStructType([POINTER, I64, I64, I8])
 _MUTABLE_KIND = 1

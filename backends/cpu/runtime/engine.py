@@ -7,16 +7,19 @@ from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from typing import Any
 
+import llvmlite
 import numpy as np
 
-from glowpy.backend import BuildOptions, Code, Engine
-from glowpy.backends.cpu.program.instrumenting import CALLBACKS
 from glowpy.backends.cpu.runtime.loading import LoadedObject
 from glowpy.backends.cpu.runtime.pool import begin_run, end_run
 from glowpy.backends.cpu.targets.host import host_triple, is_native
+from glowpy.backends.cpu.targets.names import resolve_target
+from glowpy.engine import BuildOptions, Code, StandaloneEngine
 from glowpy.errors import BundleError, RunError, Status
 from glowpy.graph import Array
 from glowpy.support.addresses import address_of
+
+CALLBACKS = "glow_instrument_before", "glow_instrument_after"
 
 _OnStep = ctypes.CFUNCTYPE(None, ctypes.c_int)
 # Only an instrumented entry has the last parameter. C's calling conventions ignore a spare one.
@@ -26,12 +29,16 @@ _EntryWithAddresses = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 6)
 _IGNORE = ctypes.CFUNCTYPE(None)(lambda: None)
 
 
-class NativeEngine(Engine):
+class NativeEngine(StandaloneEngine):
     code: Code
 
     def __init__(self, code: Code, options: BuildOptions) -> None:
         self.code, self._options = code, options
         self.is_foreign = not is_native(code.triple)
+
+    @staticmethod
+    def machine() -> str:
+        return f"{resolve_target()} {llvmlite.__version__}"
 
     @cached_property
     def _loaded(self) -> LoadedObject:

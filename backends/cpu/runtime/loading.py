@@ -1,5 +1,6 @@
 """Linking an object file into this process."""
 
+import struct
 import sys
 from collections.abc import Iterable, Mapping
 
@@ -17,6 +18,7 @@ class LoadedObject:
     ) -> None:
         """`imports` are the addresses of functions that it calls and this process lacks."""
         initialize()
+        contents = _without_unwinding(contents) if sys.platform == "win32" else contents
         builder = llvm.JITLibraryBuilder().add_object_img(contents).add_current_process()
         for symbol in symbols:
             builder.export_symbol(symbol)
@@ -32,3 +34,12 @@ class LoadedObject:
 
     def address(self, symbol: str) -> int:
         return int(self._library[symbol])
+
+
+def _without_unwinding(coff: bytes) -> bytes:
+    """LLVM's older linker may abort over `.pdata`'s relocations, and makes no use of them."""
+    changed, (sections,) = bytearray(coff), struct.unpack_from("<H", coff, 2)
+    for header in range(20, 20 + 40 * sections, 40):
+        if coff.startswith(b".pdata", header):
+            struct.pack_into("<H", changed, header + 32, 0)
+    return bytes(changed)

@@ -10,7 +10,7 @@ from glowpy.backends.cpu.runtime.loading import LoadedObject
 from glowpy.backends.cpu.targets.host import host_features, is_native
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph.types import FLOAT32
-from glowpy.ir import new_region
+from glowpy.support.regions import new_region
 
 # Each trial takes a few milliseconds, so that some of them escape every interruption.
 _TRIPS, _TRIALS = 1 << 19, 30

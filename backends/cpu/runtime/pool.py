@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -27,11 +28,13 @@ from glowpy.backends.cpu.codegen.emitter import (
 )
 from glowpy.backends.cpu.codegen.index import Flag, Index, equals, raw
 from glowpy.backends.cpu.codegen.toolchain import emit_object, new_module
-from glowpy.backends.cpu.program.driver import STOP
 from glowpy.backends.cpu.runtime.loading import LoadedObject
 from glowpy.backends.cpu.targets.names import resolve_target
-from glowpy.ir import new_region
 from glowpy.options import thread_count
+from glowpy.support.regions import new_region
+
+STOP = -(2**31)
+"""As a pool's number of threads, it ends a run that is in a long loop."""
 
 # The fields of a team's shared state, in bytes. Those that different threads write lie apart.
 _UNCLAIMED, _TASK, _ARGUMENT = 0, 8, 16
@@ -42,6 +45,18 @@ _SLEEPERS, _MUTEX, _WAKE, _STATE_SIZE = 256, 384, 512, 640
 _SPINS_BEFORE_SLEEP = 1 << 14
 # A thread that spins may hold the core that the other needs.
 _SPINS_PER_YIELD = 1 << 9
+
+# What stands for POSIX's functions on Windows. Both ignore the arguments that are for the other.
+_WINDOWS = {
+    "pthread_mutex_init": "InitializeSRWLock",
+    "pthread_mutex_lock": "AcquireSRWLockExclusive",
+    "pthread_mutex_unlock": "ReleaseSRWLockExclusive",
+    "pthread_cond_init": "InitializeConditionVariable",
+    "pthread_cond_broadcast": "WakeAllConditionVariable",
+    "pthread_cond_wait": "SleepConditionVariableSRW",
+    "sched_yield": "SwitchToThread",
+}
+_FOREVER = I32(-1), I32(0)
 
 
 class _Pool(ctypes.Structure):
@@ -99,8 +114,9 @@ class Team:
 # A list's pop and append are atomic, so these need no lock.
 _idle_teams: defaultdict[int, list[Team]] = defaultdict(list)
 _runs: list[None] = []
-os.register_at_fork(after_in_child=_idle_teams.clear)
-os.register_at_fork(after_in_child=_runs.clear)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_idle_teams.clear)
+    os.register_at_fork(after_in_child=_runs.clear)
 
 
 def begin_run(threads: int) -> Team:
@@ -140,8 +156,8 @@ def _code() -> LoadedObject:
 
 class _TeamEmitter(Emitter):
     def prepare(self) -> None:
-        self.call("pthread_mutex_init", I32, self._field(_MUTEX), POINTER(None))
-        self.call("pthread_cond_init", I32, self._field(_WAKE), POINTER(None))
+        self._system("pthread_mutex_init", self._field(_MUTEX), POINTER(None))
+        self._system("pthread_cond_init", self._field(_WAKE), POINTER(None))
 
     def parallel_for(self) -> None:
         _, task, argument, count = self.function.args
@@ -152,7 +168,7 @@ class _TeamEmitter(Emitter):
         self._add(_UNCLAIMED, others)
         for _ in self.when(self._load(_SLEEPERS) > 0):
             with self._locked():
-                self.call("pthread_cond_broadcast", I32, self._field(_WAKE))
+                self._system("pthread_cond_broadcast", self._field(_WAKE))
         self.call_pointer(task, VOID, argument, I32(0))
         spins = Counter(self, 0)
         for _ in self.repeat_while(lambda: self._load(_UNFINISHED) > 0):
@@ -166,7 +182,9 @@ class _TeamEmitter(Emitter):
                 with self._locked():
                     self._add(_SLEEPERS, 1)
                     for _ in self.when(equals(self._load(_UNCLAIMED), 0)):
-                        self.call("pthread_cond_wait", I32, self._field(_WAKE), self._field(_MUTEX))
+                        self._system(
+                            "pthread_cond_wait", self._field(_WAKE), self._field(_MUTEX), *_FOREVER
+                        )
                     self._add(_SLEEPERS, -1)
                 spins.value = 0
 
@@ -183,7 +201,7 @@ class _TeamEmitter(Emitter):
                 self._add(_UNFINISHED, -1)
                 spins.value = 0
         for _ in self.when(equals((spins.value + 1) % _SPINS_PER_YIELD, 0)):
-            self.call("sched_yield", I32)
+            self._system("sched_yield")
         if self.target.is_x86:
             self.call("llvm.x86.sse2.pause", VOID)
         else:
@@ -191,9 +209,12 @@ class _TeamEmitter(Emitter):
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        self.call("pthread_mutex_lock", I32, self._field(_MUTEX))
+        self._system("pthread_mutex_lock", self._field(_MUTEX))
         yield
-        self.call("pthread_mutex_unlock", I32, self._field(_MUTEX))
+        self._system("pthread_mutex_unlock", self._field(_MUTEX))
+
+    def _system(self, name: str, *arguments: ir.Value) -> None:
+        self.call(_WINDOWS[name] if sys.platform == "win32" else name, I32, *arguments)
 
     def _field(self, offset: int) -> ir.Value:
         return self.offset(self.function.args[0], offset)

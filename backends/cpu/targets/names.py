@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import llvmlite.binding as llvm
 
-from glowpy.backends.cpu.targets.architectures import ARCHITECTURES, Architecture, Cpu
+from glowpy.backends.cpu.targets.architectures import ARCHITECTURES, MICRO_KIB, Architecture, Cpu
 from glowpy.backends.cpu.targets.host import host_features, host_triple
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.backends.cpu.targets.triples import Triple, platform_of
@@ -45,9 +45,8 @@ def resolve_target(triple: str | None = None, cpu: str | None = None) -> Target:
 
     full_name = "+".join([chosen.name, *changes])
     has_adders = chosen.has_spare_adders and "fma" in features
-    target = Target(
-        str(platform), full_name, features, chosen.l2_kib * _KIB, has_spare_adders=has_adders
-    )
+    kind = {"has_spare_adders": has_adders, "is_microcontroller": chosen.l2_kib == MICRO_KIB}
+    target = Target(str(platform), full_name, features, chosen.l2_kib * _KIB, **kind)
     _check_features(target)
     return target
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from glowpy.backends.cpu.targets.architectures import ARCHITECTURES, MICRO_KIB
+from glowpy.backends.cpu.targets.architectures import ARCHITECTURES
 from glowpy.backends.cpu.targets.triples import Triple
 from glowpy.graph import DType
 from glowpy.graph.types import FLOAT64, arithmetic_type
@@ -39,6 +39,8 @@ class Target:
     """If not, a multiply-add rounds twice, as it must on some CPUs."""
     has_spare_adders: bool = False
     """Whether floats can be added while both multipliers are busy."""
+    is_microcontroller: bool = False
+    """Whether it has no cache to plan for, and every instruction counts."""
 
     @cached_property
     def platform(self) -> Triple:
@@ -73,11 +75,6 @@ class Target:
     def multiplies_by_element(self) -> bool:
         """Whether a multiply-add can take one factor from any lane of a register."""
         return self.architecture == "aarch64"
-
-    @property
-    def is_microcontroller(self) -> bool:
-        """It has no cache to plan for, and every instruction counts."""
-        return self.l2_bytes <= MICRO_KIB * 1024
 
     @property
     def interleaving(self) -> int:

@@ -17,7 +17,7 @@ from glowpy.device import Session, Span
 from glowpy.device.dlpack import DeviceArray
 from glowpy.errors import RunError, Status
 from glowpy.graph import Array, DType
-from glowpy.ir import ALIGNMENT
+from glowpy.support.regions import ALIGNMENT
 
 # Of one size. Callers often hold one result while the next is computed.
 _SPARE_BLOCKS = 4

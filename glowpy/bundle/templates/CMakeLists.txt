@@ -3,18 +3,23 @@
 cmake_minimum_required(VERSION 3.16)
 project(@NAME@ LANGUAGES C)
 
-add_library(@NAME@ STATIC "${CMAKE_CURRENT_SOURCE_DIR}/@NAME@.o")
-set_target_properties(@NAME@ PROPERTIES LINKER_LANGUAGE C)
+# With -DGLOWPY_SHARED=ON it is a shared library.
+set(kind STATIC)
+if(GLOWPY_SHARED)
+  set(kind SHARED)
+endif()
+add_library(@NAME@ ${kind} "${CMAKE_CURRENT_SOURCE_DIR}/@NAME@.o")
+set_target_properties(@NAME@ PROPERTIES LINKER_LANGUAGE C WINDOWS_EXPORT_ALL_SYMBOLS ON)
 target_include_directories(@NAME@ INTERFACE "${CMAKE_CURRENT_SOURCE_DIR}")
 
-# The rest needs POSIX, and bundles for other systems lack its files.
+# The rest needs an operating system, and bundles for bare metal lack its files.
 if(NOT EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/glowpy_threads.c")
   return()
 endif()
 
 # Every bundle has this pool, and a program needs it once.
 find_package(Threads)
-if(CMAKE_USE_PTHREADS_INIT AND NOT TARGET glowpy_threads)
+if(Threads_FOUND AND NOT TARGET glowpy_threads)
   add_library(glowpy_threads STATIC EXCLUDE_FROM_ALL glowpy_threads.c)
   set_target_properties(glowpy_threads PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_include_directories(glowpy_threads INTERFACE "${CMAKE_CURRENT_SOURCE_DIR}")

@@ -1,4 +1,4 @@
-/* An optional pool of POSIX threads for glowpy bundles. One copy serves every bundle in a program. */
+/* An optional pool of threads for glowpy bundles. One copy serves every bundle in a program. */
 #ifndef GLOWPY_THREADS_H
 #define GLOWPY_THREADS_H
 

@@ -3,11 +3,17 @@
 #define _POSIX_C_SOURCE 200809L
 #endif
 
+#define _CRT_SECURE_NO_WARNINGS
+
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#ifdef _WIN32
+#include <malloc.h>
+#define free _aligned_free
+#endif
 
 #include "@NAME@.h"
 
@@ -32,9 +38,13 @@ static long parse_number(const char *text, long least, long greatest) {
 }
 
 static void *allocate_region(size_t size) {
-  void *region;
-  if (posix_memalign(&region, @PREFIX@_MEM_ALIGN, size) != 0)
-    exit_with_error("allocating", "out of memory");
+  void *region = NULL;
+#ifdef _WIN32
+  region = _aligned_malloc(size, @PREFIX@_MEM_ALIGN);
+#else
+  if (posix_memalign(&region, @PREFIX@_MEM_ALIGN, size) != 0) region = NULL;
+#endif
+  if (!region) exit_with_error("allocating", "out of memory");
   return memset(region, 0, size);
 }
 
@@ -79,6 +89,9 @@ static uint8_t *read_constant_region(const char *path) {
 static uint8_t *default_constant_region(const char *program) {
   if (@PREFIX@_EMBEDDED_WEIGHTS) return NULL;
   const char *slash = strrchr(program, '/');
+#ifdef _WIN32
+  if (strchr(slash ? slash : program, '\\')) slash = strrchr(program, '\\');
+#endif
   int folder_length = slash ? (int)(slash - program) + 1 : 0;
   char path[4096];
   snprintf(path, sizeof path, "%.*s@NAME@.weights.bin", folder_length, program);
@@ -139,9 +152,18 @@ static void show_results(const tensor_file *files, const uint8_t *mutableWeight)
 }
 
 static double now_in_milliseconds(void) {
+#ifdef _WIN32
+  /* Declared here, as a model's tensors may have the names of windows.h's many macros. */
+  __declspec(dllimport) int __stdcall QueryPerformanceCounter(long long *);
+  __declspec(dllimport) int __stdcall QueryPerformanceFrequency(long long *);
+  long long ticks, per_second;
+  QueryPerformanceCounter(&ticks), QueryPerformanceFrequency(&per_second);
+  return 1e3 * (double)ticks / (double)per_second;
+#else
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   return now.tv_sec * 1e3 + now.tv_nsec * 1e-6;
+#endif
 }
 
 #ifdef @PREFIX@_INSTRUMENTED

@@ -11,10 +11,10 @@ import click
 
 from glowpy.cli.data_flags import DataFlags, data_flags
 from glowpy.cli.flags import Command, GroupingCommand, ModelFlags, as_flags, model_flags
-from glowpy.cli.progress import show_activity
 from glowpy.errors import GlowError
 from glowpy.options import BUNDLE, DEVICES
 from glowpy.spelling import spelling
+from glowpy.support.progress import show_activity
 from glowpy.support.text import harmless
 
 _PATH = click.Path(path_type=Path)
@@ -68,15 +68,21 @@ def glowpy() -> None:
 @glowpy.command("compile")
 @model_flags("MODEL", BUNDLE)
 @click.option("-o", "folder", type=_PATH, required=True, metavar="FOLDER", help="Where to write.")
+@click.option("--shared", is_flag=True, help="Also link a shared library, with the C compiler.")
+@click.option(
+    "--depfile", type=_PATH, metavar="FILE", help="List the files read, for make or CMake."
+)
 @_json_option
-def compile_command(flags: ModelFlags, folder: Path, as_json: bool) -> None:
+def compile_command(
+    flags: ModelFlags, folder: Path, shared: bool, depfile: Path | None, as_json: bool
+) -> None:
     """Compile a model into a bundle.
 
     An unbound batch becomes 1. Any other unbound dimension needs --dim or --shape.
     """
     from glowpy.cli.commands.compile import compile_bundle
 
-    compile_bundle(flags, folder).show(as_json)
+    compile_bundle(flags, folder, is_shared=shared, depfile=depfile).show(as_json)
 
 
 @glowpy.command("run")
@@ -331,6 +337,23 @@ def inspect_command(
     else:
         report = listing(flags, stage) if stage else inspect(flags)
     report.show(as_json)
+
+
+@glowpy.command("cache")
+@click.argument("action", type=click.Choice(["show", "clear"]), default="show")
+@click.option("--clear", is_flag=True, help="Remove every entry.")
+@_json_option
+def cache_command(action: str, clear: bool, as_json: bool) -> None:
+    """Show or clear the compile cache."""
+    from glowpy.cli.commands.cache import cache
+
+    cache(clear or action == "clear").show(as_json)
+
+
+@glowpy.command("cmake-dir")
+def cmake_dir_command() -> None:
+    """Print the folder in which CMake's find_package finds glowpy."""
+    click.echo((Path(__file__).parents[2] / "bundle" / "templates").as_posix())
 
 
 @glowpy.command(

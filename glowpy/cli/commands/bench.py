@@ -13,7 +13,6 @@ from glowpy.cli.flags import ModelFlags
 from glowpy.cli.models import compiler_for, open_bundle, open_model, runnable
 from glowpy.cli.output import Report
 from glowpy.cli.profiler import Layer, by_step, layer_table, repeat, time_calls, trace_events
-from glowpy.cli.progress import show_activity
 from glowpy.cli.tensors import bundle_inputs, function_and_inputs, random_inputs
 from glowpy.compiler.compiler import Compiler
 from glowpy.errors import UsageError
@@ -21,6 +20,7 @@ from glowpy.graph import Array, TensorType
 from glowpy.options import thread_count
 from glowpy.runtime import Compiled, Runnable
 from glowpy.support.files import write_file
+from glowpy.support.progress import show_activity
 from glowpy.support.text import counted
 
 

@@ -12,9 +12,9 @@ from glowpy.cli.flags import ModelFlags
 from glowpy.cli.models import compiler_for, open_model
 from glowpy.cli.numerics import add_accuracy, trial_for
 from glowpy.cli.output import Report
-from glowpy.cli.progress import show_activity
 from glowpy.errors import UsageError
 from glowpy.spelling import spelled
+from glowpy.support.progress import show_activity
 from glowpy.support.text import counted, visible
 
 

@@ -12,7 +12,6 @@ from glowpy.cli.flags import ModelFlags
 from glowpy.cli.models import compiler_for, open_model
 from glowpy.cli.numerics import add_accuracy, trial_for
 from glowpy.cli.output import Report, finite, table
-from glowpy.cli.progress import show_activity
 from glowpy.cli.tensors import function_and_inputs
 from glowpy.compiler.compiler import Compiler
 from glowpy.errors import UsageError
@@ -26,6 +25,7 @@ from glowpy.ops.layers.quantization import Quantize
 from glowpy.quantize import Numerics
 from glowpy.report.shrinking import Case
 from glowpy.runtime import Memory
+from glowpy.support.progress import show_activity
 from glowpy.support.text import counted, visible
 
 _TOLERANCES = {FLOAT16: 1e-2, BFLOAT16: 5e-2, FLOAT32: 1e-4, FLOAT64: 1e-9}

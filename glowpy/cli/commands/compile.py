@@ -2,15 +2,16 @@
 
 import shlex
 import time
+from functools import partial
 from pathlib import Path
 
 from glowpy.bundle import Bundle, write_bundle
 from glowpy.bundle.manifest import target_fields
+from glowpy.cli.building import link_shared_library, write_depfile
 from glowpy.cli.flags import ModelFlags
-from glowpy.cli.models import compiler_for, open_models
+from glowpy.cli.models import cached, compiler_for, open_models
 from glowpy.cli.numerics import add_numerics
 from glowpy.cli.output import Report, bytes_text, table
-from glowpy.cli.progress import show_activity
 from glowpy.compiler.driver import chosen_entry, compile_entries
 from glowpy.frontend.unbound import bounded
 from glowpy.graph import Function
@@ -20,12 +21,19 @@ from glowpy.runtime import Compiled
 from glowpy.spelling import spelled
 from glowpy.support.addresses import address_of
 from glowpy.support.c_text import fill_blanks
+from glowpy.support.progress import show_activity
 from glowpy.support.text import counted
 
 _NOTABLE_BYTES = 2**16
 
 
-def compile_bundle(flags: ModelFlags, folder: Path, with_starters: bool = True) -> Report:
+def compile_bundle(
+    flags: ModelFlags,
+    folder: Path,
+    with_starters: bool = True,
+    is_shared: bool = False,
+    depfile: Path | None = None,
+) -> Report:
     start = time.perf_counter()
     models, growth = open_models(flags), _WeightGrowth()
     model, notes = chosen_entry(models, flags.entry), list[str]()
@@ -34,10 +42,21 @@ def compile_bundle(flags: ModelFlags, folder: Path, with_starters: bool = True) 
     else:
         compiler = compiler_for(flags, model)
         function, notes = bounded(model)
-        compiled = compiler.compile(function, model.bounds, on_pass=growth.observe)
+        compile = partial(compiler.compile, function, model.bounds, on_pass=growth.observe)
+        found, shelf = cached(flags, model, function, compile)
+        assert isinstance(found, Compiled)
+        compiled, growth.needed = found, growth.needed or shelf.recall("weights") or 0
+        shelf.remember("weights", growth.needed)
     bundle = compiled.bundle
     show_activity(f"Writing {folder}")
     written = write_bundle(bundle, folder, with_starters)
+    if is_shared:
+        library = link_shared_library(compiled, folder)
+        written.sizes[library.name] = library.stat().st_size
+    if depfile:
+        sources = [flags.path, flags.profile, flags.init_net, flags.encoder]
+        sources += [file for each in models.values() for file in each.companions or ()]
+        write_depfile(depfile, folder / f"{bundle.name}.o", [Path(x) for x in sources if x])
     seconds = time.perf_counter() - start
 
     report = Report([f"Compiled {flags.path} into {folder} in {seconds:.1f} s."])
@@ -59,19 +78,19 @@ class _WeightGrowth:
     """What the kernels' own forms of the weights add to those that the graph needs."""
 
     def __init__(self) -> None:
-        self._needed = 0
+        self.needed = 0
 
     def observe(self, name: str, result: Function | Program) -> None:
         if name == "fuse" and isinstance(result, Function):
             # A tied weight is two views of one stretch of memory.
             stretches = {(address_of(array), array.nbytes) for array in weights_of(result)}
-            self._needed = sum(size for _, size in stretches)
+            self.needed = sum(size for _, size in stretches)
 
     def notes(self, bundle: Bundle) -> list[str]:
         build = bundle.build
-        saved = build.signature.constant_bytes - self._needed
+        saved = build.signature.constant_bytes - self.needed
         is_a_choice = build.backend == "cpu" and build.options.optimize == "speed"
-        if not is_a_choice or not self._needed or saved < max(self._needed // 10, _NOTABLE_BYTES):
+        if not is_a_choice or not self.needed or saved < max(self.needed // 10, _NOTABLE_BYTES):
             return []
         flag = spelled("optimize", "size")
         return [f"{flag} would save about {bytes_text(saved)} of the weights, and run slower."]

@@ -10,13 +10,13 @@ import click
 from glowpy.cli.flags import ModelFlags
 from glowpy.cli.models import open_bundle
 from glowpy.cli.output import Report
-from glowpy.cli.progress import show_activity
 from glowpy.compiler.driver import compile_model
 from glowpy.errors import UsageError
 from glowpy.generation.decoding import Decoder
 from glowpy.generation.sampling import Sampler
 from glowpy.generation.vocabulary import TOKENIZER, Vocabulary
 from glowpy.runtime import Compiled, Runnable
+from glowpy.support.progress import show_activity
 from glowpy.support.text import counted, harmless
 
 

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from glowpy.bundle import Signature
 from glowpy.cli.commands.compile import add_interface, add_target
 from glowpy.cli.destinations import check_destination
 from glowpy.cli.flags import ModelFlags
@@ -13,10 +12,10 @@ from glowpy.cli.models import compiler_for, open_bundle, open_model
 from glowpy.cli.numerics import add_numerics
 from glowpy.cli.output import Report, bytes_text, table, type_fields
 from glowpy.cli.profiler import time_steps
-from glowpy.cli.progress import show_activity
 from glowpy.cli.tensors import function_and_inputs
 from glowpy.compiler.compiler import Compiler
 from glowpy.compiler.pipeline import LOWERED
+from glowpy.compiler.signatures import signature_of
 from glowpy.errors import UnboundSizeError, UsageError
 from glowpy.frontend import SizedModel
 from glowpy.frontend.unbound import bounded, missing_sizes, with_defaults
@@ -28,6 +27,7 @@ from glowpy.report.facts import Compilation
 from glowpy.report.graphviz import dot_text
 from glowpy.report.page import page_text
 from glowpy.support.files import write_file
+from glowpy.support.progress import show_activity
 from glowpy.support.text import counted, visible
 
 
@@ -146,7 +146,7 @@ def _add_program(report: Report, model: SizedModel, program: Program) -> None:
     kernels, peak = len(program.steps), program.peak_live_bytes
     add_numerics(report, model)
     report.add("Compiled", [counted(kernels, "kernel")], kernels=kernels)
-    report.add_memory(Signature.of(program, model.bounds))
+    report.add_memory(signature_of(program, model.bounds))
     report.add("", [f"at most {bytes_text(peak)} of activations are live"], peak_live_bytes=peak)
 
 

@@ -15,7 +15,6 @@ from glowpy.cli.data_flags import DataFlags
 from glowpy.cli.flags import ModelFlags, as_flags
 from glowpy.cli.models import compiler_for, open_bundle, open_model
 from glowpy.cli.output import Report
-from glowpy.cli.progress import show_activity
 from glowpy.compiler.specialising import Specialising
 from glowpy.data import ImageOptions, Samples
 from glowpy.errors import GlowError, RunError, Status, UsageError
@@ -31,6 +30,7 @@ from glowpy.jobs.user_code import seed_random
 from glowpy.jobs.workers import Placement, started
 from glowpy.runtime import Compiled
 from glowpy.spelling import spelling
+from glowpy.support.progress import show_activity
 from glowpy.support.text import counted
 
 _BATCH_SIZE = 32

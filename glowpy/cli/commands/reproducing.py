@@ -12,12 +12,12 @@ from typing import TypeAlias
 from glowpy.api import export
 from glowpy.cli.flags import ModelFlags, flag_words
 from glowpy.cli.output import Report
-from glowpy.cli.progress import show_activity
 from glowpy.cli.tensors import write_npz
 from glowpy.errors import GlowError
 from glowpy.graph import Module
 from glowpy.report.shrinking import Case, shrink
 from glowpy.support.c_text import legalised
+from glowpy.support.progress import show_activity
 from glowpy.support.text import counted, visible
 
 ErrorOf: TypeAlias = Callable[[ModelFlags, Sequence[str]], float]

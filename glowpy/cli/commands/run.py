@@ -9,11 +9,11 @@ from glowpy.cli.destinations import check_destination
 from glowpy.cli.flags import ModelFlags
 from glowpy.cli.models import open_bundle, open_model, runnable
 from glowpy.cli.output import Report, table, type_fields
-from glowpy.cli.progress import show_activity
 from glowpy.cli.tensors import bundle_inputs, function_and_inputs, write_npz
 from glowpy.graph import Array, TensorType
 from glowpy.graph.types import INTEGERS
 from glowpy.runtime import Compiled, Runnable
+from glowpy.support.progress import show_activity
 from glowpy.support.text import visible
 
 _SHOWN_ELEMENTS = 4

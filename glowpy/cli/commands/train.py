@@ -8,11 +8,11 @@ from pathlib import Path
 import click
 
 from glowpy.cli.output import Report, finite
-from glowpy.cli.progress import show_activity
 from glowpy.jobs.history import History
 from glowpy.jobs.job import read_job
 from glowpy.jobs.training import Training
 from glowpy.jobs.workers import Placement
+from glowpy.support.progress import show_activity
 from glowpy.support.text import counted, visible
 
 _BARS = "▁▂▃▄▅▆▇█"

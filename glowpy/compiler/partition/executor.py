@@ -11,7 +11,7 @@ from glowpy.compiler.partition.cutting import Part
 from glowpy.errors import BundleError
 from glowpy.graph import Array, Function, Node, Value
 from glowpy.graph.arrays import as_arrays, sizes_of
-from glowpy.ops.dynamic.growth import Growth
+from glowpy.ops.dynamic.growth import growth_of
 from glowpy.runtime import Compiled, Memory, Runnable
 
 
@@ -38,7 +38,7 @@ class Partitioned(Runnable):
         super().__init__([state.name for state in whole.updates])
         self.stages = stages
         self.input_types = self._input_types = {x.name: x.type for x in whole.inputs}
-        self.growth = Growth.of(whole)
+        self.growth = growth_of(whole)
         self.outputs = {name: y.type for name, y in whole.outputs.items()}
         self._whole = whole
         roots = set(whole.roots)

@@ -7,10 +7,11 @@ import numpy as np
 from glowpy.graph import Function, Node, Value
 from glowpy.ir.kernel import Kernel
 from glowpy.ir.liveness import live_bytes
-from glowpy.ir.program import Call, Program, aligned
+from glowpy.ir.program import Call, Program
 from glowpy.ops.joining import Concat
 from glowpy.ops.views import Layout, ViewOp
 from glowpy.passes import Fused
+from glowpy.support.regions import aligned
 
 
 class Usage:

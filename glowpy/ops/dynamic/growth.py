@@ -7,10 +7,11 @@ to fail may write them.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 from glowpy.graph import Dim, Function, Placeholder, Symbol, Value, dims
+from glowpy.graph.interface import Growth
 from glowpy.ops.arrays.shaping import narrow
 from glowpy.ops.axes import replaced
 from glowpy.ops.joining import Concat, concatenate
@@ -51,39 +52,14 @@ def cache_updates(function: Function) -> Iterator[CacheUpdate]:
             yield CacheUpdate(cache, axis, rows, held if is_extended else None)
 
 
-@dataclass(frozen=True)
-class Growth:
-    """The states that callers leave to the model."""
-
-    caches: tuple[str, ...] = ()
-    lengths: Mapping[str, int] = field(default_factory=dict)
-    """Those of the caches that a call adds to, each with its capacity."""
-
-    @staticmethod
-    def of(function: Function) -> Growth:
-        lengths = _lengths(function)
-        updates = list(cache_updates(function)) if lengths else []
-        added_to = dims.symbols_in(x.length for x in updates if not dims.as_symbol(x.length))
-        return Growth(
-            tuple(x.cache.name for x in updates),
-            {lengths[symbol].name: symbol.high for symbol in added_to if symbol in lengths},
-        )
-
-    @staticmethod
-    def shared(entries: Collection[Growth], inputs: Collection[str]) -> Growth:
-        """For an entry with these inputs, of a bundle that has several."""
-        return Growth(
-            tuple(name for name in inputs if any(name in each.caches for each in entries)),
-            {
-                name: high
-                for each in entries
-                for name, high in each.lengths.items()
-                if name in inputs
-            },
-        )
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.caches or name in self.lengths
+def growth_of(function: Function) -> Growth:
+    lengths = _lengths(function)
+    updates = list(cache_updates(function)) if lengths else []
+    added_to = dims.symbols_in(x.length for x in updates if not dims.as_symbol(x.length))
+    return Growth(
+        tuple(x.cache.name for x in updates),
+        {lengths[symbol].name: symbol.high for symbol in added_to if symbol in lengths},
+    )
 
 
 def _lengths(function: Function) -> dict[Symbol, Value]:

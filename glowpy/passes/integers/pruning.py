@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import networkx as nx
 import numpy as np
 
 from glowpy import ops
@@ -49,6 +48,8 @@ def prune_channels(function: Function) -> Function:
 
 def _kept_channels(function: Function) -> dict[Value, Array]:
     """For the values that can do with fewer. Those that have channels in common go together."""
+    import networkx as nx  # Most models need not wait for it.
+
     links = nx.Graph()
     for node in function.nodes:
         if _keeps_channels(node):

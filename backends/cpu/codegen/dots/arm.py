@@ -73,8 +73,7 @@ class AcrossVector(Dot):
         return [row.load(Span.whole(16)) if count is None else row.load_masked(Span(16, count))]
 
     def line(self, panel: Pointer, lanes: int) -> Factor:
-        # A load of words reaches four times as far from its base.
-        return [panel.view(INT32).load(Span.whole(4)).recut(INT8)]
+        return [panel.load(Span.whole(16))]
 
     def add(self, total: Vector, left: Factor, right: Factor) -> Vector:
         e, operands = total.emitter, (total.lane(0), left[0].value, right[0].value)
