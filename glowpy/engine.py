@@ -26,6 +26,8 @@ class BuildOptions(CodeOptions):
     """Whether the code reports each step to `Engine.run`'s `on_step`."""
     device: int = 0
     """Which of the backend's devices an engine runs on, where it has several."""
+    preparation: str = ""
+    """The model's, which its bundle keeps."""
     shares_weights: bool = False
     """Whether other entries use the same weights, which should be packed alike at any size."""
 
@@ -152,3 +154,7 @@ class StandaloneEngine(Engine):
     @abstractmethod
     def machine() -> str:
         """All that the backend's choices depend on, beside the model and the options."""
+
+    @abstractmethod
+    def verifies(self, weights: Array) -> bool:
+        """Whether they are whole, and the code's own."""

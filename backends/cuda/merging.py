@@ -12,7 +12,7 @@ from glowpy.ops.arrays.shaping import narrow
 from glowpy.ops.linalg import MatMul
 from glowpy.ops.views import Broadcast
 from glowpy.passes import Fused
-from glowpy.passes.constants import compact_array
+from glowpy.passes.constants import compact_array, uniform_value
 from glowpy.passes.rewrite import replace_nodes
 
 # Every product's columns should start where the widest load can.
@@ -45,14 +45,15 @@ def _family_of(node: Node) -> Hashable:
     group = node.op
     if not isinstance(group, Fused) or not group.anchor or not isinstance(group.anchor.op, MatMul):
         return None
+    body, _ = _unscaled(node)
     left, *others = node.operands
     columns, arrays = node.result.shape[-1], [compact_array(x) for x in others]
     if not isinstance(columns, int) or columns % _ALIGNED_COLUMNS:
         return None
-    names: dict[Value, Hashable] = {x: at for at, x in enumerate(group.body.inputs)}
-    names |= {x: (x.dtype, x.array.tobytes()) for x in group.body.constants}
+    names: dict[Value, Hashable] = {x: at for at, x in enumerate(body.inputs)}
+    names |= {x: (x.dtype, x.array.tobytes()) for x in body.constants}
     steps = []
-    for inner in group.body.nodes:
+    for inner in body.nodes:
         op = Broadcast if isinstance(inner.op, Broadcast) else inner.op
         steps.append((op, *(names[x] for x in inner.operands)))
         names[inner.result] = -len(steps)
@@ -62,10 +63,21 @@ def _family_of(node: Node) -> Hashable:
     return left, constants, tuple(steps), group.most_scratch
 
 
+def _unscaled(node: Node) -> tuple[Function, float]:
+    """Its body without a last multiplication by one number, as Q and K have and V has not."""
+    assert isinstance(node.op, Fused)
+    body, (result,) = node.op.body, node.op.body.results
+    factor = uniform_value(result.operands[1]) if result.op == ops.multiply else None
+    if factor is None:
+        return body, 1
+    return Function(body.inputs, numbered(result.operands[:1])), factor
+
+
 def _merged(family: Sequence[Node], left: Value) -> Value:
     first, widths = family[0], [dims.fixed(node.result.shape[-1]) for node in family]
     assert isinstance(first.op, Fused)
-    body, operands = first.op.body, [left]
+    (body, *_), factors = zip(*map(_unscaled, family), strict=True)
+    operands = [left]
     for parts in zip(*(node.operands[1:] for node in family), strict=True):
         arrays = [np.asarray(compact_array(part)) for part in parts]
         wide = [np.broadcast_to(a, (*a.shape[:-1], n)) for a, n in zip(arrays, widths, strict=True)]
@@ -80,5 +92,11 @@ def _merged(family: Sequence[Node], left: Value) -> Value:
             if isinstance(op, Broadcast):
                 op = Broadcast((*op.shape[:-1], sum(widths)))
             inside[node.result] = op(*(inside.get(x, x) for x in node.operands))
-    group = Fused(Function(inputs, numbered([inside[body.results[0]]])), first.op.most_scratch)
+        result = inside[body.results[0]]
+        if set(factors) != {1}:
+            scales = Constant(np.repeat(factors, widths).astype(result.dtype))
+            operands.append(ops.broadcast_to(scales, result.shape))
+            inputs.append(Placeholder(result.type))
+            result = result * inputs[-1]
+    group = Fused(Function(inputs, numbered([result])), first.op.most_scratch)
     return Node(group, operands, joint_origin(family)).result

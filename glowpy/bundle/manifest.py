@@ -82,6 +82,7 @@ def manifest_fields(manifest: Manifest) -> dict[str, Any]:
         "weights_text": options.weights_text,
         "instrument_ir": options.instrument_ir,
         "share_arena": options.share_arena,
+        **({"preparation": options.preparation} if options.preparation else {}),
         "region_bytes": {
             "constant": signature.constant_bytes,
             "mutable": signature.mutable_bytes,
@@ -178,6 +179,7 @@ def _parse(fields: Any) -> Manifest:
         bundle_api="dynamic" if _field(fields, "bundle_api", str) == "dynamic" else "static",
         weights_text=_field(fields, "weights_text", bool),
         instrument_ir=_field(fields, "instrument_ir", bool),
+        preparation=_field(fields, "preparation", str) if "preparation" in fields else "",
         share_arena=fields.get("share_arena") is True,
     )
     build = Build(_field(fields, "backend", str), options, entries.pop(options.entry_name), entries)

@@ -1,5 +1,6 @@
 """Reading a bundle back, with the checks that keep a damaged one from being run."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,8 +8,11 @@ from glowpy.bundle.contents import STEP_INFO_SUFFIX, WEIGHTS_SUFFIX, Bundle
 from glowpy.bundle.manifest import Manifest, hash_of, is_manifest, manifests_in, read_manifest
 from glowpy.errors import BundleError
 from glowpy.graph import Array
+from glowpy.support.cores import usable_cores
 from glowpy.support.files import Contents
 from glowpy.support.regions import new_region
+
+_PIECE_BYTES = 1 << 24
 
 
 def is_bundle(path: Path) -> bool:
@@ -16,8 +20,8 @@ def is_bundle(path: Path) -> bool:
     return is_manifest(path) or bool(manifests_in(path))
 
 
-def read_bundle(path: Path, entry: str | None = None) -> Bundle:
-    """The bundle, with `entry` as its first."""
+def read_bundle(path: Path, entry: str | None = None, hashes_weights: bool = True) -> Bundle:
+    """The bundle, with `entry` as its first. Unless it `hashes_weights`, the caller does."""
     try:
         manifest_path = _find_manifest(path)
         manifest = read_manifest(manifest_path)
@@ -25,6 +29,8 @@ def read_bundle(path: Path, entry: str | None = None) -> Bundle:
         files = {s: _read_code(folder / (options.name + s), manifest) for s in manifest.code.files}
         weights_path = folder / (options.name + WEIGHTS_SUFFIX)
         weights = None if options.embed_weights else _read_weights(weights_path, manifest)
+        if hashes_weights and weights is not None:
+            _check_hash(weights_path, weights.data, manifest)
         info_path = folder / (options.name + STEP_INFO_SUFFIX)
         info = _read_code(info_path, manifest).decode() if options.instrument_ir else ""
     except OSError as error:
@@ -59,9 +65,14 @@ def _read_weights(path: Path, manifest: Manifest) -> Array:
         raise BundleError(f"{path} has {found:,} bytes, but the bundle needs {expected:,}")
     # Read and not mapped, so that nothing done to the file can harm a running model.
     weights = new_region(expected)
-    with path.open("rb") as file:
-        file.readinto(weights.data)
-    _check_hash(path, weights.data, manifest)
+
+    def read(start: int) -> None:
+        with path.open("rb") as file:
+            file.seek(start)
+            file.readinto(weights[start : start + _PIECE_BYTES].data)
+
+    with ThreadPoolExecutor(min(usable_cores(), 4)) as readers:
+        list(readers.map(read, range(0, expected, _PIECE_BYTES)))
     return weights
 
 

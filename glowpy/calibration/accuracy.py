@@ -52,7 +52,7 @@ def measure(trial: Trial, numerics: Numerics, activity: str = "Comparing") -> Ac
         if len(batch) < trial.batch_size and len(classes[0]) % trial.batch_size == 0:
             classes = [x[: len(x) // trial.batch_size * len(batch)] for x in classes]
         decisions, same = decisions + len(classes[0]), same + int(np.equal(*classes).sum())
-        if batch.labels is not None:
+        if batch.labels is not None and (classes[0].size or not trial.model.preparation):
             if classes[0].shape != batch.labels.shape:
                 raise UsageError("labels need a first output with one row of scores for a sample")
             right, is_labelled = right + [np.sum(x == batch.labels) for x in classes], True

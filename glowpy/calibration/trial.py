@@ -8,6 +8,9 @@ import numpy as np
 from glowpy.compiler.compiler import Compiler
 from glowpy.compiler.specialising import Specialising
 from glowpy.data import Batch, ImageOptions, Samples
+from glowpy.data.preparation import Preparation
+from glowpy.data.samples import class_count
+from glowpy.data.tables import TableOptions
 from glowpy.errors import RunError, UsageError
 from glowpy.frontend import SizedModel
 from glowpy.frontend.sized_model import Variant
@@ -32,12 +35,24 @@ class Trial:
         images: ImageOptions | None = None,
         limit: int | None = None,
         on_progress: Callable[[str], None] = lambda _: None,
+        tables: TableOptions | None = None,
     ) -> "Trial":
         if limit is not None and limit < 1:
             raise UsageError(f"the limit must be at least 1 sample, not {limit}")
         model = model.varied(Variant())
         types, states = model.settled().types, list(model.state.values())
-        samples = Samples(data, types, optional=states, labels=labels, image_options=images)
+        draft = model.draft() if labels else None
+        samples = Samples(
+            data,
+            types,
+            optional=states,
+            labels=labels,
+            image_options=images,
+            table_options=tables,
+            preparation=Preparation.parse(model.preparation),
+            class_count=class_count([y.type for y in draft.outputs.values()] if draft else []),
+            is_sampled=limit is not None,
+        )
         return Trial(model, compiler, samples, limit, on_progress)
 
     def runs(

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,8 @@ class DataFlags:
     limit: int | None
     images: dict[str, Any]
     """The fields of `ImageOptions` that were given."""
+    tables: dict[str, Any] = field(default_factory=dict, repr=False)
+    """Those of `TableOptions`."""
 
 
 def _sides(_: click.Context, flag: click.Parameter, text: str | None) -> Any:
@@ -65,6 +67,16 @@ _IMAGE_OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
+_TABLE_OPTIONS: dict[str, dict[str, Any]] = {
+    "ignore": {"multiple": True, "metavar": "COLUMN", "help": "A table's column that is no input."},
+    "encoding": {"metavar": "NAME", "help": "A table's, such as cp1252. Default: UTF-8."},
+    "decimal": {
+        "type": click.Choice([".", ","]),
+        "help": "A table's decimal mark. Default: as it shows.",
+    },
+}
+
+
 def data_flags(required: bool, has_default: bool = False) -> Callable[[Command], Command]:
     """Give a command these flags, which it receives as one `DataFlags` named `data`."""
     options = [
@@ -72,23 +84,27 @@ def data_flags(required: bool, has_default: bool = False) -> Callable[[Command],
             "--data",
             type=click.Path(path_type=Path),
             required=required,
-            metavar="FILE.npz|FOLDER",
-            help="Samples along the first axis, or a folder of .npy files, .npz files or images.",
+            metavar="FILE|FOLDER",
+            help="An .npz or .npy file, a table, or a folder of those or of images.",
         ),
         _flag(
             "--labels",
             metavar="ARRAY",
-            help="The array with each sample's class. For images, `folders`: one for each class.",
+            help="The array or column with each sample's class. For class folders, `folders`.",
         ),
         _flag("--limit", type=click.IntRange(min=1), metavar="N", help="Use the first N samples."),
         *(_flag(f"--{n.replace('_', '-')}", **rest) for n, rest in _IMAGE_OPTIONS.items()),
+        *(_flag(f"--{name}", **rest) for name, rest in _TABLE_OPTIONS.items()),
     ]
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def gathered(*arguments: Any, **values: Any) -> None:
             images = {n: value for n in _IMAGE_OPTIONS if (value := values.pop(n)) is not None}
-            data = DataFlags(values.pop("data"), values.pop("labels"), values.pop("limit"), images)
+            tables = {name: value for name in _TABLE_OPTIONS if (value := values.pop(name))}
+            data = DataFlags(
+                values.pop("data"), values.pop("labels"), values.pop("limit"), images, tables
+            )
             if not (data.path or has_default) and data != DataFlags(None, None, None, {}):
                 raise click.UsageError("--labels, --limit and the image flags need --data")
             command(*arguments, data=data, **values)

@@ -46,12 +46,12 @@ def open_models(flags: ModelFlags) -> dict[str, SizedModel]:
 
 
 def compiler_for(flags: ModelFlags, model: SizedModel) -> Compiler:
-    return driver.compiler_for(flags, model.model.name, show_activity)
+    return driver.compiler_for(flags, model, show_activity)
 
 
 def runnable(flags: ModelFlags, model: SizedModel, function: Function, report: Report) -> Runnable:
     """The function on the flags' backend, or else split over their devices, as the report tells."""
-    compiler = driver.compiler_or_partitioner(flags, model.model.name, show_activity)
+    compiler = driver.compiler_or_partitioner(flags, model, show_activity)
     compiled = cached(flags, model, function, lambda: compiler.compile(function, model.bounds))[0]
     if isinstance(compiled, Partitioned):
         described = [{"device": stage.device, "bytes": stage.memory} for stage in compiled.stages]

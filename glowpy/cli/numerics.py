@@ -6,6 +6,7 @@ from glowpy.cli.data_flags import DataFlags
 from glowpy.cli.output import Report, finite
 from glowpy.compiler.compiler import Compiler
 from glowpy.data import ImageOptions
+from glowpy.data.tables import TableOptions
 from glowpy.frontend import SizedModel
 from glowpy.frontend.unbound import with_defaults
 from glowpy.quantize import Numerics
@@ -17,8 +18,10 @@ _NAMES_SHOWN = 3
 
 
 def trial_for(model: SizedModel, compiler: Compiler, data: DataFlags) -> Trial:
-    images = ImageOptions(**data.images)
-    return Trial.of(model, compiler, data.path, data.labels, images, data.limit, show_activity)
+    images, tables = ImageOptions(**data.images), TableOptions(**data.tables)
+    return Trial.of(
+        model, compiler, data.path, data.labels, images, data.limit, show_activity, tables
+    )
 
 
 def add_numerics(report: Report, model: SizedModel) -> None:

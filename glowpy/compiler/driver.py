@@ -38,7 +38,7 @@ def compile_model(source: object, options: CompileOptions, shelf: Shelf | None =
         return compile_entries(models, options)
     (model,), shelf = models.values(), shelf or Shelf()
     shelf.reads_too(model.companions)
-    compiler, settled = compiler_or_partitioner(options, model.model.name), model.settled()
+    compiler, settled = compiler_or_partitioner(options, model), model.settled()
     if warning := settled.repeats_draws:
         logging.getLogger("glowpy").warning(warning)
     source = Path(source).absolute() if isinstance(source, str | os.PathLike) else source
@@ -97,34 +97,39 @@ def chosen_entry(models: Mapping[str, SizedModel], entry: str | None) -> SizedMo
     return models[entry]
 
 
-def compiler_for(options: CompileOptions, model_name: str, progress: Progress = silent) -> Compiler:
-    return Compiler(options.backend_name, _build_options(options, model_name), progress)
+def compiler_for(
+    options: CompileOptions, model: SizedModel | str, progress: Progress = silent
+) -> Compiler:
+    return Compiler(options.backend_name, _build_options(options, model), progress)
 
 
 def compiler_or_partitioner(
-    options: CompileOptions, model_name: str, progress: Progress = silent
+    options: CompileOptions, model: SizedModel | str, progress: Progress = silent
 ) -> Compiler | Partitioner:
     if options.devices is None:
         if options.placement is not None:
             example = spelled("devices", ["cuda", "cpu"])
             raise UsageError(f"{spelled('placement')} needs devices, such as {example}")
-        return compiler_for(options, model_name, progress)
+        return compiler_for(options, model, progress)
     if options.backend_name != "cpu":
         raise UsageError(f"give either {spelled('backend')} or {spelled('devices')}, not both")
     progress("Splitting")
-    return Partitioner(
-        options.devices, options.placement or {}, _build_options(options, model_name)
+    return Partitioner(options.devices, options.placement or {}, _build_options(options, model))
+
+
+def _build_options(options: CompileOptions, model: SizedModel | str) -> BuildOptions:
+    """`model` may be only a name."""
+    name, preparation = (
+        (model, "") if isinstance(model, str) else (model.model.name, model.preparation)
     )
-
-
-def _build_options(options: CompileOptions, model_name: str) -> BuildOptions:
     given = part_of(options, CodeOptions)
     given["entry"] = entry_name(options.entry)
     return BuildOptions(
-        bundle_name(options.name, model_name),
+        bundle_name(options.name, name),
         thread_count(options.threads),
         cpu=cpu_list(options.cpu),
         memory_limit=byte_count(options.memory_limit, spelled("memory_limit")),
+        preparation=preparation,
         **given,
     )
 

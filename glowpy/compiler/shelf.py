@@ -10,6 +10,7 @@ import hashlib
 import json
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
@@ -28,6 +29,7 @@ from glowpy.runtime import Compiled, Runnable
 from glowpy.support import disk_cache
 
 _SHELF = "models"
+_SETTLING_SECONDS = 3
 
 
 class Shelf:
@@ -90,9 +92,12 @@ class Shelf:
 
     def load(self, name: str) -> Compiled | None:
         with suppress(OSError, BundleError):
-            bundle = read_bundle(path := disk_cache.folder(_SHELF) / name)
+            bundle = read_bundle(path := disk_cache.folder(_SHELF) / name, hashes_weights=False)
             os.utime(path)
-            return Compiled.from_bundle(bundle, self._threads)
+            compiled = Compiled.from_bundle(bundle, self._threads)
+            if compiled.is_foreign:
+                return Compiled.from_bundle(read_bundle(path), self._threads)
+            return compiled if compiled.has_its_weights() else None
         return None
 
     def programs(self) -> Iterator[tuple[str, Signature]]:
@@ -118,24 +123,29 @@ class Shelf:
     def _file(self, path: Path) -> str:
         if not path.is_file():
             raise OSError("it may be a pipe, which can be read only once")
-        self._stamps[path] = _stamp(path)
+        self._stamps[path] = stamp = _stamp(path)
+        key = disk_cache.key_of(str(path.absolute()), stamp)
+        if known := disk_cache.read(_SHELF, key):
+            return known.decode()
+        # No program can set a POSIX file's time of change, but two changes may get the same.
+        is_settled = os.name == "posix" and path.stat().st_ctime < time.time() - _SETTLING_SECONDS
         with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        if is_settled and _stamp(path) == stamp:
+            disk_cache.write(_SHELF, key, digest.encode())
+        return digest
 
 
-def _stamp(path: Path) -> object:
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+def _stamp(path: Path | str) -> object:
+    status = os.stat(path)  # noqa: PTH116, as pathlib is slow over hundreds of files
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @cache
 def _compiler() -> str:
     """It changes with any of glowpy's own files, and with the libraries that fold constants."""
     parts = (find_spec(name) for name in ("glowpy", "glowpy.backends", "glowpy.loaders"))
-    files = [file for x in parts if x and x.origin for file in Path(x.origin).parent.rglob("*.py")]
-    files += [
-        Path(spec.origin)
-        for name in ("onnx", "ml_dtypes")
-        if (spec := find_spec(name)) and spec.origin
-    ]
+    folders = (found for x in parts if x and x.origin for found in os.walk(Path(x.origin).parent))
+    files = [f"{folder}/{x}" for folder, _, names in folders for x in names if x.endswith(".py")]
+    files += [x.origin for name in ("onnx", "ml_dtypes") if (x := find_spec(name)) and x.origin]
     return disk_cache.key_of(sys.version, np.__version__, *map(_stamp, sorted(files)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -45,13 +45,18 @@ class Batch:
     labels: Array | None = None
     is_whole: bool = False
     """Whether it is one run's inputs as they are, whose first axes do not count samples."""
+    ids: dict[str, Array] = field(default_factory=dict)
+    """A table's other columns, as text."""
 
     def __len__(self) -> int:
         return len(self.places)
 
     def __getitem__(self, rows: slice) -> Batch:
         inputs = {name: array[rows] for name, array in self.inputs.items()}
-        return Batch(inputs, self.places[rows], None if self.labels is None else self.labels[rows])
+        labels = None if self.labels is None else self.labels[rows]
+        return Batch(
+            inputs, self.places[rows], labels, ids={n: x[rows] for n, x in self.ids.items()}
+        )
 
     def padded(self, size: int) -> dict[str, Array]:
         """The inputs with the samples repeated, for a model that takes no fewer than `size`."""
@@ -82,7 +87,9 @@ class Batch:
 
     def can_join(self, other: Batch) -> bool:
         alike = (a.shape[1:] == other.inputs[name].shape[1:] for name, a in self.inputs.items())
-        same_inputs = self.inputs.keys() == other.inputs.keys()
+        same_inputs = (
+            self.inputs.keys() == other.inputs.keys() and self.ids.keys() == other.ids.keys()
+        )
         return not self.is_whole and not other.is_whole and same_inputs and all(alike)
 
 
@@ -121,4 +128,5 @@ def joined(batches: Sequence[Batch]) -> Batch:
     inputs = {name: np.concatenate([b.inputs[name] for b in batches]) for name in batches[0].inputs}
     labels = [batch.labels for batch in batches if batch.labels is not None]
     places = list(chain.from_iterable(batch.places for batch in batches))
-    return Batch(inputs, places, np.concatenate(labels) if labels else None)
+    ids = {name: np.concatenate([b.ids[name] for b in batches]) for name in batches[0].ids}
+    return Batch(inputs, places, np.concatenate(labels) if labels else None, ids=ids)

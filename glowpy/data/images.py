@@ -1,8 +1,10 @@
 """Image files as a model's input."""
 
 import math
+import struct
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -17,10 +19,13 @@ from glowpy.spelling import spelled
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".pgm", ".ppm")
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif"),
+    *(".tif", ".tiff", ".pgm", ".ppm"),
+)
 
 # Pillow tells formats by their contents, and hands some others to outside programs.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "AVIF")
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,7 @@ class ImageReader:
             as_laid_out = f" as {options.layout}" if options.layout else ""
             raise UsageError(f"input {name!r} is {type}, which cannot hold an image{as_laid_out}")
         self._channels = sizes[0] or 3
+        self._mode = "L" if self._channels == 1 else "RGB"
         self._crop = _pair(options.crop) if options.crop is not None else (sizes[1], sizes[2])
         self._mean, self._std = (self._per_channel(flag) for flag in ("mean", "std"))
         self._check_numbers(name)
@@ -73,7 +79,7 @@ class ImageReader:
 
     def read(self, path: Path) -> Array:
         """One sample, with no batch axis."""
-        pixels = np.atleast_3d(np.asarray(self._framed(self._decoded(path), path)))
+        pixels = np.atleast_3d(np.asarray(self._framed(decoded(path).convert(self._mode), path)))
         if self._options.channel_order == "bgr":
             pixels = pixels[..., ::-1]
         if self._dtype in FLOATS:
@@ -81,22 +87,6 @@ class ImageReader:
         if not self._has_channels:
             return pixels[..., 0]
         return pixels if self._channels_last else pixels.transpose(2, 0, 1)
-
-    def _decoded(self, path: Path) -> "Image":
-        try:
-            from PIL import Image, ImageOps, UnidentifiedImageError
-        except ImportError:
-            raise UsageError("reading images needs Pillow: pip install pillow") from None
-        try:
-            with warnings.catch_warnings(action="ignore"), Image.open(path, "r", _FORMATS) as file:
-                image = ImageOps.exif_transpose(file)
-                if image.mode.startswith("I"):  # Of 16 bits, which Pillow would clip to 8.
-                    image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
-                return image.convert("L" if self._channels == 1 else "RGB")
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            is_unknown = isinstance(error, UnidentifiedImageError)
-            problem = "it is not in a known format" if is_unknown else error
-            raise UsageError(f"cannot read the image {path}: {problem}") from error
 
     def _framed(self, image: "Image", path: Path) -> "Image":
         from PIL.Image import Resampling
@@ -145,6 +135,37 @@ class ImageReader:
                 f"input {name!r} takes {self._dtype.name} pixels, "
                 f"so {spelled('mean')}, {spelled('std')} and {spelled('pixel_max')} do not apply"
             )
+
+
+def decoded(path: Path) -> "Image":
+    """As a viewer shows it: upright, and on white. It is grey or RGB."""
+    try:
+        from PIL import Image, ImageOps, UnidentifiedImageError
+    except ImportError:
+        raise UsageError("reading images needs Pillow: pip install pillow") from None
+    Image.init()
+    formats = [name for name in _FORMATS if name in Image.OPEN]
+    try:
+        # Given a path, Pillow maps a raw TIFF, and then turns it wrongly.
+        with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+            image: Image.Image = Image.open(file, "r", formats)
+            if image.mode == "F" or (image.mode, image.format) == ("I", "TIFF"):
+                raise ValueError("its pixels have 32 bits and no known white; save it with 8 or 16")
+            image.load()
+            with suppress(OSError, ValueError, SyntaxError, TypeError, struct.error):  # Bad EXIF.
+                image = ImageOps.exif_transpose(image)
+            if image.mode.startswith("I"):  # Of 16 bits, which Pillow would clip to 8.
+                image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
+            mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+            if image.has_transparency_data:
+                image = Image.alpha_composite(
+                    Image.new("RGBA", image.size, "white"), image.convert("RGBA")
+                )
+            return image.convert(mode)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        is_unknown = isinstance(error, UnidentifiedImageError)
+        problem = "it is not in a known format" if is_unknown else error
+        raise UsageError(f"cannot read the image {path}: {problem}") from error
 
 
 def _pair(size: int | tuple[int, int]) -> tuple[int, int]:

@@ -1,21 +1,24 @@
 """A data set, read in order and in constant memory."""
 
+import logging
 import os
-import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from glowpy.data import images, numpy_files
-from glowpy.data.batch import Batch, Place, regrouped
+from glowpy.data import images, rows, tables
+from glowpy.data.batch import Batch, Place, joined, regrouped
 from glowpy.data.fitting import Fitting
+from glowpy.data.folders import class_folders, files_of, in_turn
 from glowpy.data.images import ImageOptions, ImageReader
 from glowpy.data.numpy_files import Rows, open_arrays
+from glowpy.data.preparation import Preparation, class_key
+from glowpy.data.tables import TableOptions
 from glowpy.errors import UsageError
-from glowpy.graph import TensorType
+from glowpy.graph import Array, TensorType
 
 
 class Samples:
@@ -28,26 +31,47 @@ class Samples:
         ignored: Collection[str] = (),
         labels: str | None = None,
         image_options: ImageOptions | None = None,
+        table_options: TableOptions | None = None,
+        preparation: Preparation | None = None,
+        class_count: int | None = None,
+        is_sampled: bool = False,
     ) -> None:
         """Samples for inputs of these `types`, of which those that are `optional` may be absent.
 
         Args:
-            source: An .npz or .npy file; a folder of those or of images, subfolders included; a
-                pattern; an array or a dict of arrays; or an iterable of arrays, dicts or batches.
+            source: An .npz or .npy file or a table; a folder of those or of images, subfolders
+                included; a pattern; an array or a dict of arrays; or an iterable of arrays, dicts
+                or batches.
             ignored: Arrays that are known to be no input.
             labels: The array that holds each sample's class. For images, any name will do: the
                 class is the position of an image's subfolder among the sorted subfolders.
+            preparation: The model's own, which then decides the classes, and how data is read.
+            class_count: How many scores the model gives, if that is known.
+            is_sampled: Whether only the first few will be read, which should be of all classes.
         """
         self._fitting = Fitting(types, optional, labels, ignored)
         self.labels = labels
         self._source = Path(source) if isinstance(source, str | os.PathLike) else source
         self.name = str(self._source) if isinstance(self._source, Path) else "the data"
-        self._files = files_of(self._source) if isinstance(self._source, Path) else []
-        self._reader = None
-        if self._files and self._files[0].suffix.lower() in images.SUFFIXES:
-            self._reader = self._image_reader(image_options or ImageOptions())
-        elif image_options not in (None, ImageOptions()):
+        self._files = files_of(self._source, warns=True) if isinstance(self._source, Path) else []
+        self._reader, self._class_count, self._is_sampled = None, class_count, is_sampled
+        self._table_options, self._known = (
+            table_options or TableOptions(),
+            preparation or Preparation(),
+        )
+        suffix = self._files[0].suffix.lower() if self._files else ""
+        self._is_table = suffix in rows.SUFFIXES
+        has_options = image_options not in (None, ImageOptions())
+        if suffix in images.SUFFIXES:
+            if has_options and self._known.images:
+                raise UsageError(
+                    "the model says how its images are prepared; leave out the image options"
+                )
+            self._reader = self._image_reader(self._known.images or image_options or ImageOptions())
+        elif has_options:
             raise UsageError(f"{self.name} holds no images, so the image options do not apply")
+        if labels is None and self._known.classes and self._has_own_labels():
+            self.labels = self._known.labels
         if not self._fitting.required:
             raise UsageError("the model has no input to give samples to")
 
@@ -69,6 +93,8 @@ class Samples:
         source = self._source
         if self._reader:
             yield from self._images(self._reader)
+        elif self._is_table:
+            yield from self._rows(size)
         elif isinstance(source, Path):
             for file in self._files:
                 with open_arrays(file) as arrays:
@@ -87,30 +113,94 @@ class Samples:
             kind = type(source).__name__
             raise UsageError(f"data must be a path, arrays by name or an iterable, not a {kind}")
 
-    def _image_reader(self, options: ImageOptions) -> ImageReader:
+    def _has_own_labels(self) -> bool:
+        known = self._known
+        if self._reader:
+            assert isinstance(self._source, Path)
+            folders = set(map(class_key, class_folders(self._source, self._files)))
+            return folders <= set(map(class_key, known.classes or ()))
+        return self._is_table and all(
+            tables.has_column(file, known.labels or "", known, self._table_options)
+            for file in self._files
+        )
+
+    def _only_input(self, kind: str) -> str:
         required = self._fitting.required
         if len(required) != 1:
             taken = ", ".join(map(repr, required)) or "none"
-            raise UsageError(f"images can feed only a model with one input, and this takes {taken}")
-        return ImageReader(required[0], self._fitting.types[required[0]], options)
+            raise UsageError(f"{kind} can feed only a model with one input, and this takes {taken}")
+        return required[0]
+
+    def _image_reader(self, options: ImageOptions) -> ImageReader:
+        name = self._only_input("images")
+        return ImageReader(name, self._fitting.types[name], options)
+
+    def _fitted(self, source: str, x: Array) -> dict[str, Array]:
+        fitting = replace(self._fitting, labels=None)
+        return joined(list(fitting.batches(source, {fitting.required[0]: x}, len(x)))).inputs
 
     def _images(self, reader: ImageReader) -> Iterator[Batch]:
-        (name,), folders = self._fitting.required, [self._subfolder(file) for file in self._files]
-        classes = {folder: index for index, folder in enumerate(sorted(set(folders)))}
-        if self._fitting.labels is not None and "" in classes:
-            raise UsageError(f"for labels, each image in {self.name} must be in its class's folder")
-        for file, folder in zip(self._files, folders, strict=True):
-            (piece,) = Fitting(self._fitting.types, self._fitting.optional, None).batches(
-                str(file), {name: reader.read(file)[None]}, 1
-            )
-            label = None if self._fitting.labels is None else np.array([classes[folder]])
-            yield Batch(piece.inputs, [Place(str(file))], label)
-
-    def _subfolder(self, file: Path) -> str:
         assert isinstance(self._source, Path)
-        if not self._source.is_dir():
-            return "" if file == self._source else file.parent.name
-        return "".join(file.relative_to(self._source).parts[:-1][:1])
+        files = in_turn(self._source, self._files) if self._is_sampled else self._files
+        folders = class_folders(self._source, files)
+        classes = {} if self.labels is None else self._classes(sorted(set(folders)))
+        for file, folder in zip(files, folders, strict=True):
+            label = np.array([classes[folder]]) if classes else None
+            yield Batch(self._fitted(str(file), reader.read(file)[None]), [Place(str(file))], label)
+
+    def _classes(self, folders: Sequence[str]) -> dict[str, int]:
+        if "" in folders:
+            raise UsageError(f"for labels, each image in {self.name} must be in its class's folder")
+        if self._known.classes:
+            return {name: self._known.class_of(name, self.name) for name in folders}
+        count = self._class_count
+        if count not in (None, len(folders)):
+            if all(name.isdecimal() and int(name) < (count or 0) for name in folders):
+                return {name: int(name) for name in folders}
+            logging.getLogger("glowpy").warning(
+                f"The model has {count} classes, and {self.name} has {len(folders)} folders. "
+                "They count from 0 in their order, unless they are named by their classes' numbers"
+            )
+        return {name: position for position, name in enumerate(folders)}
+
+    def _rows(self, size: int) -> Iterator[Batch]:
+        """A batch is short before a row that cannot be read, so that those before it are kept."""
+        self._only_input("a table")
+        for file in self._files:
+            waiting: list[tuple[tables.Sample, int]] = []
+            try:
+                for row in tables.samples(
+                    file, self._known.columns, self.labels, self._table_options
+                ):
+                    waiting.append((row, self._class_of(row.label or "", row.place)))
+                    if len(waiting) == size:
+                        full, waiting = waiting, []
+                        yield self._batch_of(full)
+            except UsageError:
+                yield from map(self._batch_of, filter(None, [waiting]))
+                raise
+            yield from map(self._batch_of, filter(None, [waiting]))
+
+    def _batch_of(self, labelled: Sequence[tuple[tables.Sample, int]]) -> Batch:
+        found, classes = zip(*labelled, strict=True)
+        x = np.array([row.features for row in found])
+        if self._fitting.types[self._fitting.required[0]].dtype.kind in "iub" and not (x % 1).any():
+            x = x.astype(np.int64)
+        ids = {name: np.array([row.others[name] for row in found]) for name in found[0].others}
+        places, labels = [Place(row.place) for row in found], np.array(classes)
+        return Batch(
+            self._fitted(found[0].place, x), places, labels if self.labels else None, ids=ids
+        )
+
+    def _class_of(self, label: str, place: str) -> int:
+        """It is -1 for a row whose class is not known."""
+        if not label.strip():
+            return -1
+        if self._known.classes:
+            return self._known.class_of(label, place)
+        if not class_key(label).isdecimal():
+            raise UsageError(f"{place} has the class {label!r}, and the model's have only numbers")
+        return int(class_key(label))
 
 
 def _arrays(given: Any, name: str) -> Rows | dict[str, Rows]:
@@ -122,50 +212,7 @@ def _arrays(given: Any, name: str) -> Rows | dict[str, Rows]:
         raise UsageError(f"{name} is neither an array nor a dict of arrays: {error}") from None
 
 
-def files_of(path: Path) -> list[Path]:
-    """In the order that a file manager shows, with 2 before 10. Hidden files are left out."""
-    if not path.is_dir():
-        return matching_files(path) if set(str(path)) & set("*?[") else [path]
-    found: list[Path] = []
-    seen: set[str] = set()
-    for folder, subfolders, names in os.walk(path, onerror=_refuse, followlinks=True):
-        seen.add(os.path.realpath(folder))
-        subfolders[:] = [
-            name
-            for name in subfolders
-            if not name.startswith(".") and os.path.realpath(Path(folder, name)) not in seen
-        ]
-        found += [Path(folder, name) for name in names if not name.startswith(".")]
-    arrays, pictures = (
-        sorted((file for file in found if file.suffix.lower() in suffixes), key=_natural_order)
-        for suffixes in (numpy_files.SUFFIXES, images.SUFFIXES)
-    )
-    if arrays and pictures:
-        raise UsageError(f"{path} holds both {arrays[0]} and {pictures[0]}; keep to one kind")
-    if not arrays and not pictures:
-        raise UsageError(f"{path} is empty: it holds no .npy file, .npz file or image")
-    return arrays or pictures
-
-
-def matching_files(pattern: Path) -> list[Path]:
-    """What exists is taken as it is written, even with a bracket in its name."""
-    if pattern.is_file():
-        return [pattern]
-    if pattern.is_dir():
-        pattern /= "[!.]*"
-    folder = next(parent for parent in pattern.parents if parent.exists())
-    files = [path for path in folder.glob(str(pattern.relative_to(folder))) if path.is_file()]
-    if not files:
-        raise UsageError(f"no file matches {pattern}")
-    return sorted(files, key=_natural_order)
-
-
-def _refuse(error: OSError) -> None:
-    raise UsageError(f"cannot read {error.filename}: {error.strerror}") from error
-
-
-def _natural_order(path: Path) -> tuple[list[list[int | str]], str]:
-    def key(part: str) -> list[int | str]:
-        return [int(x) if i % 2 else x for i, x in enumerate(re.split(r"([0-9]+)", part))]
-
-    return list(map(key, path.parts)), str(path)
+def class_count(outputs: Sequence[TensorType]) -> int | None:
+    """How many scores the first output has, if it is one row of them for each sample."""
+    sizes = [size for type in outputs[:1] for size in type.shape[1:] if size != 1]
+    return sizes[0] if len(sizes) == 1 and isinstance(sizes[0], int) else None

@@ -62,7 +62,10 @@ def to_onnx(program: Any) -> Any:
 @contextmanager
 def exporting() -> Iterator[None]:
     """Keep the exporter quiet, and make its failure one of ours."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
     try:
+        logger.setLevel(logging.ERROR)
         with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
             yield
     except ImportError as error:
@@ -70,3 +73,5 @@ def exporting() -> Iterator[None]:
     except Exception as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise UnsupportedError(f"PyTorch cannot export it to ONNX: {cause}") from error
+    finally:
+        logger.setLevel(level)

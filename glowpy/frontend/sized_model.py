@@ -117,6 +117,10 @@ class SizedModel:
         return SizedModel._of(parsed, given).varied(self.variant)
 
     @property
+    def preparation(self) -> str:
+        return self.origin[0].preparation if self.origin else ""
+
+    @property
     def companions(self) -> Sequence[Path] | None:
         return self.origin[0].companions if self.origin else None
 

@@ -25,6 +25,8 @@ class Module:
 
     def __init__(self, name: str = "model") -> None:
         self.name = name
+        self.preparation = ""
+        """A record, by the job that trained it, of how data becomes its input."""
         self.placeholders: dict[str, Placeholder] = {}
         self.functions: dict[str, Function] = {}
         self._symbols: dict[str, Symbol] = {}

@@ -13,23 +13,27 @@ from numpy.typing import ArrayLike
 
 from glowpy.data import Batch, Place
 from glowpy.data.batch import joined
+from glowpy.data.folders import files_of, matching_files
 from glowpy.data.numpy_files import Rows, open_arrays
-from glowpy.data.samples import files_of, matching_files
+from glowpy.data.rows import decoding
 from glowpy.errors import UsageError
 from glowpy.graph import Array
 from glowpy.graph.types import BOOL, FLOAT32, NUMBERS
 from glowpy.jobs.job import Job, Split
+from glowpy.jobs.prepared import ClassFolders, TableRows
 from glowpy.jobs.user_code import blamed, make
 
 
 class TextLines:
-    """A data set with a sample on each line of some UTF-8 files. Give it a `parse` method.
+    """A data set with a sample on each line of some text files. Give it a `parse` method.
 
     Only the lines' positions are held in memory. Blank lines are passed over.
     """
 
     header_lines = 0
     """How many lines to pass over at the top of each file."""
+    encoding = "utf-8-sig"
+    """A job's key `encoding` sets it."""
 
     def __init__(self, data: Path | str | None, user: Mapping[str, str] | None = None) -> None:
         if data is None:
@@ -50,10 +54,12 @@ class TextLines:
 
     def __getitem__(self, index: int) -> Mapping[str, ArrayLike]:
         offset = self._offsets[index]
-        with self._file_of(index).open("rb") as file:
+        with (path := self._file_of(index)).open(encoding="latin-1") as file:
             file.seek(offset)
-            line = file.readline()
-        return self.parse(line.decode("utf-8-sig").rstrip("\r\n"))
+            line = file.readline().removesuffix("\n").encode("latin-1")
+        with decoding(path, self.encoding.removesuffix("-sig")):
+            text = line.decode(self.encoding)
+        return self.parse(text)
 
     def place(self, index: int) -> str:
         """Where a sample came from, for errors."""
@@ -64,8 +70,9 @@ class TextLines:
 
     def _index(self, path: Path) -> None:
         offset = 0
-        with path.open("rb") as file:
-            for number, line in enumerate(file, 1):
+        # In Latin-1 a character is a byte, and Python knows all three ways to end a line.
+        with path.open(encoding="latin-1", newline="") as file:
+            for number, line in enumerate((text.encode("latin-1") for text in file), 1):
                 if number == 1 and line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
                     raise UsageError(f"{path} is UTF-16; save it as UTF-8")
                 if number > self.header_lines and line.removeprefix(codecs.BOM_UTF8).strip():
@@ -104,9 +111,7 @@ class Dataset:
     def __init__(self, job: Job, split: Split, data: Path | None = None) -> None:
         data = data or (job.resolved(split.data) if split.data else None)
         self.name = str(data or split.dataset)
-        self._rows: Any = (
-            make(job, split.dataset, data=data) if split.dataset else _NumpyFiles(Path(self.name))
-        )
+        self._rows = _opened(job, split, data)
         if not hasattr(self._rows, "__len__") or not hasattr(self._rows, "__getitem__"):
             raise UsageError(f"{split.dataset} needs the methods __len__ and __getitem__")
         with blamed(split.dataset):
@@ -118,7 +123,7 @@ class Dataset:
         return self._length
 
     def __iter__(self) -> Iterator[Batch]:
-        return map(self.sample, range(len(self)))
+        return (self.batch([index]) for index in range(len(self)))
 
     def sample(self, index: int) -> Batch:
         place = self._place(index)
@@ -148,6 +153,18 @@ class Dataset:
         with blamed(self.name):
             place = self._rows.place(index)
         return place if isinstance(place, Place) else Place(str(place))
+
+
+def _opened(job: Job, split: Split, data: Path | None) -> Any:
+    if split.dataset:
+        rows = make(job, split.dataset, data=data)
+        if isinstance(rows, TextLines) and split.encoding:
+            rows.encoding = split.encoding
+        return rows
+    assert data
+    if not (known := job.preparation):
+        return _NumpyFiles(data)
+    return ClassFolders(data, known) if known.images else TableRows(data, job, split)
 
 
 def has_classes(source: Dataset | Path | None, labels: str) -> bool:

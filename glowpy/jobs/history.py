@@ -3,23 +3,23 @@
 import csv
 import io
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 from glowpy.errors import UsageError
-from glowpy.support.files import write_file
+from glowpy.jobs.plots import draw
 
 _POINTS = 300
-_LEFT, _TOP, _WIDTH, _HEIGHT = 70, 40, 600, 300
 
 
 class History:
-    def __init__(self, path: Path, last_step: int) -> None:
+    def __init__(self, path: Path, last_step: int, watched: str = "loss") -> None:
         """It keeps the file's rows up to `last_step`, as the later ones will be made again."""
-        self._path, self._names = path, list[str]()
+        self._path, self._names, self._watched = path, list[str](), watched
         self.losses: dict[int, float] = {}
+        self.watched: dict[int, float] = self.losses if watched == "loss" else {}
         self.latest: dict[str, float] = {}
         if last_step <= 0 or not path.exists():
             path.unlink(missing_ok=True)
@@ -68,47 +68,21 @@ class History:
     def _note(self, step: int, results: Mapping[str, float]) -> None:
         self.latest = dict(results)
         self.losses[step] = results.get("loss", math.nan)
+        if self._watched in results:
+            self.watched[step] = results[self._watched]
 
 
 def draw_losses(path: Path, training: History, evaluation: History) -> None:
     curves = {
-        ("training", "#2166ac"): training.smoothed(_POINTS),
-        ("evaluation", "#d6600a"): evaluation.smoothed(_POINTS),
+        "training loss": training.smoothed(_POINTS),
+        "evaluation loss": evaluation.smoothed(_POINTS),
     }
-    losses = [loss for curve in curves.values() for _, loss in curve]
-    last = max(training.losses, default=1)
-    low, high = min([0.0, *losses]), max([1e-30, *losses])
-
-    def at(step: float, loss: float) -> tuple[float, float]:
-        y = _TOP + _HEIGHT * (high - loss) / (high - low)
-        return round(_LEFT + _WIDTH * step / last, 1), round(y, 1)
-
-    parts = []
-    for share in np.linspace(0, 1, 5):
-        step, loss = round(share * last), low + share * (high - low)
-        x, y = at(step, loss)
-        parts += [
-            f'<path d="M{_LEFT},{y}h{_WIDTH}" stroke="#ddd"/>',
-            f'<text x="{_LEFT - 8}" y="{y + 4}" text-anchor="end">{loss:.3g}</text>',
-            f'<text x="{x}" y="{_TOP + _HEIGHT + 20}" text-anchor="middle">{step}</text>',
-        ]
-    for index, ((name, colour), curve) in enumerate(curves.items()):
-        if curve:
-            parts += [
-                _line([at(*point) for point in curve], colour),
-                f'<text x="{_LEFT + 120 * index}" y="24" fill="{colour}">{name} loss</text>',
-            ]
-    page = [
-        '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 700 390" font-family="sans-serif"',
-        ' font-size="13"><rect width="700" height="390" fill="white"/>',
-        *parts,
-        f'<text x="{_LEFT + _WIDTH // 2}" y="382" text-anchor="middle">step</text></svg>\n',
-    ]
-    write_file(path, "\n".join(page).encode())
+    draw(path, curves, "step", max(training.losses, default=1))
 
 
-def _line(points: Sequence[tuple[float, float]], colour: str) -> str:
-    """The first point is doubled, so that a lone one shows as a dot."""
-    text = " ".join(f"{x},{y}" for x, y in [points[0], *points])
-    style = f'fill="none" stroke="{colour}" stroke-width="2" stroke-linecap="round"'
-    return f'<polyline points="{text}" {style}/>'
+def results_at(path: Path, step: int) -> dict[str, float]:
+    if not path.exists():
+        return {}
+    with path.open(encoding="utf-8") as file:
+        rows = [row for row in csv.DictReader(file) if row.pop("step") == str(step)]
+    return {name: float(text) for row in rows for name, text in row.items()}

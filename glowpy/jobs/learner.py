@@ -10,6 +10,7 @@ from glowpy.data import Batch
 from glowpy.errors import RunError, UsageError
 from glowpy.graph import Array, Module, Symbol, Value
 from glowpy.jobs.job import Job
+from glowpy.jobs.networks import PERCEPTRON, Perceptron, WithNewHead, sizes_of
 from glowpy.jobs.user_code import blamed, find, make, parts_of, seed_random
 from glowpy.train.differentiation import constants_by_name
 from glowpy.train.layer import named_outputs
@@ -22,7 +23,7 @@ class Learner:
         self._job = job
         train.seed(job.seed)
         seed_random(job.seed)
-        self.network, self._inputs = _built(job) if parts_of(job.network)[1] else _loaded(job)
+        self.network, self._inputs = _network(job)
         own_loss = getattr(self.network, "loss", None)
         if own_loss and job.loss:
             raise UsageError(f"{job.path} names a loss, but {job.network} has its own; keep one")
@@ -67,9 +68,11 @@ class Learner:
         inputs, rows = Module(), Symbol("batch").dim
         arrays = self._network_inputs(example.inputs)
         with blamed(f"exporting {self._job.network}"):
-            return self.network.module(
+            module = self.network.module(
                 [inputs.input(name, (rows, *x.shape[1:]), x.dtype) for name, x in arrays.items()]
             )
+        module.preparation = self._job.preparation.text() if self._job.preparation else ""
+        return module
 
     def _loss(self, /, **batch: Value) -> Any:
         if self._job.labels not in batch:
@@ -106,11 +109,19 @@ class Learner:
             raise UsageError(f"the network fails on {batch.place(row)}: {error}") from error
 
 
-def _built(job: Job) -> tuple[train.Layer, dict[str, bool]]:
+def _network(job: Job) -> tuple[train.Layer, dict[str, bool]]:
     """The network, and whether each of its inputs is required."""
-    if job.network_output:
-        raise UsageError(f"{job.path}: network_output applies only if the network is a model file")
-    network = make(job, job.network)
+    if job.network.lower() == PERCEPTRON or parts_of(job.network)[1]:
+        return _built(job)
+    return (WithNewHead(job), {"x": True}) if job.new_head else _loaded(job)
+
+
+def _built(job: Job) -> tuple[train.Layer, dict[str, bool]]:
+    if job.network_output or job.new_head:
+        key = "new_head" if job.new_head else "network_output"
+        raise UsageError(f"{job.path}: {key} applies only if the network is a model file")
+    is_ours = job.network.lower() == PERCEPTRON
+    network = Perceptron(job) if is_ours else make(job, job.network, **sizes_of(job))
     if not isinstance(network, train.Layer) or not hasattr(network, "forward"):
         raise UsageError(f"{job.network} must give a glowpy.train.Layer with a forward method")
     variables = network.variables()
@@ -134,7 +145,11 @@ def _loaded(job: Job) -> tuple[train.Layer, dict[str, bool]]:
 
 
 def _criterion(job: Job) -> Any:
-    built_in = {"cross_entropy": _classification, "squared_error": train.squared_error}
+    built_in = {
+        "cross_entropy": _classification,
+        "binary_cross_entropy": _binary,
+        "squared_error": train.squared_error,
+    }
     name = job.loss or "cross_entropy"
     return built_in.get(name) or find(job, name)
 
@@ -142,6 +157,12 @@ def _criterion(job: Job) -> Any:
 def _classification(logits: Value, labels: Value) -> dict[str, Value]:
     loss = train.cross_entropy(logits, labels)
     is_right = ops.equal(ops.argmax(logits, -1).reshape(labels.shape), labels.astype("int64"))
+    return {"loss": loss, "accuracy": is_right.astype("float32").mean()}
+
+
+def _binary(logits: Value, labels: Value) -> dict[str, Value]:
+    loss = train.binary_cross_entropy(logits, labels)
+    is_right = ops.equal(logits.reshape(labels.shape) > 0, labels.astype("float32") > 0.5)
     return {"loss": loss, "accuracy": is_right.astype("float32").mean()}
 
 

@@ -3,15 +3,17 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
 from glowpy.data import Batch, Place, Samples
+from glowpy.data.preparation import Preparation
 from glowpy.errors import RunError, Status, UsageError
 from glowpy.graph import Array, TensorType, dims
 from glowpy.runtime import Executable
+from glowpy.support.text import unused_name
 
 _CHUNK_BYTES, _CHUNK_ROWS = 2**20, 1024
 """Samples are read, sent and written in chunks of batches, as each costs a little Python."""
@@ -32,6 +34,9 @@ class Answer:
     """Each has a row for each place."""
     failure: str | None = None
     """What is wrong with the sample after these."""
+    remarks: Mapping[str, Array] = field(default_factory=dict)
+    """Columns for a reader, which go before the outputs: the user's ids, and the classes."""
+    has_ids: bool = False
 
 
 def chunks(
@@ -108,7 +113,8 @@ class Predictor:
                 raise UsageError(f"the shape of {name!r} varies, from {samples.place()}")
             outputs[name] = np.concatenate([part[name] for part in parts])
         labels = None if samples.labels is None else samples.labels[:done]
-        return Answer(samples.places[:done], labels, outputs, failure)
+        ids = {name: cells[:done] for name, cells in samples.ids.items()}
+        return Answer(samples.places[:done], labels, outputs, failure, ids, bool(ids))
 
     def _run(self, samples: Batch, start: int, count: int, size: int) -> dict[str, Array]:
         if samples.is_whole:
@@ -131,6 +137,25 @@ class Predictor:
                     f"{size} samples; choose another --output, or a batch of 1"
                 )
         return outputs
+
+
+def with_classes(answer: Answer, known: Preparation) -> Answer:
+    """With each sample's likeliest class by its name, its probability, and its label."""
+    assert known.classes
+    scores = next(iter(answer.outputs.values()))
+    scores = scores.reshape(len(scores), -1).astype(np.float64)
+    if known.scores == "sigmoid":
+        scores = np.hstack([np.zeros_like(scores), scores])
+    names = np.array([*known.classes, *map(str, range(len(known.classes), scores.shape[1])), ""])
+    columns = {"class": names[scores.argmax(1)]}
+    if known.scores and next(iter(answer.outputs.values())).dtype.kind not in "iu":
+        chances = 1 / np.exp(scores - scores.max(1, keepdims=True)).sum(1)
+        columns["probability"] = chances.astype(np.float32)
+    if answer.labels is not None:
+        columns["label"] = names[answer.labels]
+    taken = {*answer.remarks, *answer.outputs}
+    remarks = {unused_name(name, taken): column for name, column in columns.items()}
+    return replace(answer, remarks={**answer.remarks, **remarks})
 
 
 def checked(answers: Iterable[Answer]) -> Iterator[Answer]:

@@ -1,7 +1,6 @@
 """Predictions on their way to a file. They wait on disk, so memory does not grow with them."""
 
-import csv
-import io
+import codecs
 import json
 import math
 import tempfile
@@ -18,6 +17,7 @@ from glowpy.errors import UsageError
 from glowpy.graph import Array, DType
 from glowpy.graph.types import BFLOAT16, FLOAT32, STORAGE_TYPES
 from glowpy.jobs.predicting import Answer
+from glowpy.jobs.spreadsheets import as_text, csv_bytes
 from glowpy.support.files import write_file
 from glowpy.support.text import unused_name
 
@@ -64,9 +64,15 @@ class _Column:
 
 
 class Predictions:
-    def __init__(self, folder: Path | None, cleanup: ExitStack) -> None:
-        """They wait in `folder`, as the system's temporary one may lie in memory."""
-        self._folder, self._cleanup = folder, cleanup
+    def __init__(self, folder: Path | None, cleanup: ExitStack, is_binary: bool = False) -> None:
+        """They wait in `folder`, as the system's temporary one may lie in memory.
+
+        If it `is_binary`, a lone score above zero means the class 1.
+        """
+        self._folder, self._cleanup, self._is_binary = folder, cleanup, is_binary
+        self._remarks: dict[str, _Column] = {}
+        self._is_ascii = True
+        self.unlabelled = 0
         self._columns: dict[str, _Column] = {}
         self._sources: _Column | None = None
         self.count = 0
@@ -87,11 +93,25 @@ class Predictions:
                     f"{name!r} is {list(rows.shape[1:])} for {answer.places[0]}, but was {before} "
                     "until then; one file holds one shape, so pad the inputs alike"
                 )
-        right = None if answer.labels is None else (self.right or 0) + _count_right(answer)
+        names = [unused_name(name, answer.outputs) for name in answer.remarks]
+        if self.count and set(names) != self._remarks.keys():
+            raise UsageError(f"{answer.places[0]} has other columns than the files before it")
+        right = (
+            None
+            if answer.labels is None
+            else (self.right or 0) + _count_right(answer, self._is_binary)
+        )
         for name, rows in answer.outputs.items():
             self._column(name, rows).append(rows)
+        for name, cells in zip(names, answer.remarks.values(), strict=True):
+            self._remark(name, cells)
+        self.unlabelled += (
+            0 if answer.labels is None or not answer.remarks else int((answer.labels < 0).sum())
+        )
         # An array's rows are told by their order, but files and lines need their names.
-        if self._sources or (not self.count and answer.places[0].row is None):
+        if self._sources or (
+            not self.count and answer.places[0].row is None and not answer.has_ids
+        ):
             self._add_sources(np.array([str(place) for place in answer.places]))
         self.count, self.right = self.count + len(answer.places), right
         self.last = str(answer.places[-1])
@@ -102,12 +122,24 @@ class Predictions:
             write_file(path, npy_pieces(*outputs.values()))
         else:
             arrays = self._with_sources(outputs)
-            write_file(path, _csv_pieces(arrays) if suffix == ".csv" else npz_pieces(arrays))
+            write_file(
+                path,
+                _csv_pieces(arrays, self._is_ascii) if suffix == ".csv" else npz_pieces(arrays),
+            )
 
     def write_partial(self, path: Path, run: str) -> None:
         """An .npz file, whose comment lets the same `run` go on from it."""
-        record = {"version": _VERSION, "run": run, "right": self.right, "last": self.last}
-        record["outputs"] = list(self._columns)
+        record: dict[str, object] = {
+            "version": _VERSION,
+            "run": run,
+            "right": self.right,
+            "last": self.last,
+        }
+        record |= {
+            "outputs": [*self._columns],
+            "remarks": [*self._remarks],
+            "unlabelled": self.unlabelled,
+        }
         write_file(path, npz_pieces(self._with_sources(self.outputs), json.dumps(record)))
 
     def read_partial(self, path: Path, run: str) -> None:
@@ -124,10 +156,19 @@ class Predictions:
                 for rows in pieces_of(stored):
                     if name in record["outputs"]:
                         self._column(name, rows).append(rows)
+                    elif name in record.get("remarks", ()):
+                        self._remark(name, rows)
                     else:
                         self._add_sources(rows)
                 self.count = stored.shape[0]
         self.right, self.last = record["right"], record["last"]
+        self.unlabelled = record.get("unlabelled", 0)
+
+    def _remark(self, name: str, cells: Array) -> None:
+        if name not in self._remarks:
+            self._remarks[name] = self._new_column(cells)
+        self._remarks[name].append(cells)
+        self._is_ascii &= cells.dtype.kind != "U" or "".join([name, *cells.tolist()]).isascii()
 
     def _column(self, name: str, like: Array) -> _Column:
         if name not in self._columns:
@@ -142,8 +183,9 @@ class Predictions:
         self._sources.append(names)
 
     def _with_sources(self, outputs: Mapping[str, Rows]) -> Mapping[str, Rows]:
-        name = unused_name(_SOURCES, outputs)
-        return {name: _Head(self._sources, self.count), **outputs} if self._sources else outputs
+        arrays = {name: _Head(x, self.count) for name, x in self._remarks.items()} | dict(outputs)
+        name = unused_name(_SOURCES, arrays)
+        return {name: _Head(self._sources, self.count), **arrays} if self._sources else arrays
 
 
 class _Head:
@@ -156,7 +198,7 @@ class _Head:
         return self._column[slice(*rows.indices(self.shape[0]))]
 
 
-def _count_right(answer: Answer) -> int:
+def _count_right(answer: Answer, is_binary: bool) -> int:
     name, scores = next(iter(answer.outputs.items()))
     if scores.size != len(scores) * scores.shape[-1] and scores.size != len(scores):
         raise UsageError(
@@ -166,23 +208,26 @@ def _count_right(answer: Answer) -> int:
     scores = scores.reshape(len(scores), -1)
     if scores.shape[1] > 1:
         return int(np.sum(scores.argmax(1) == answer.labels))
+    if is_binary:
+        return int(np.sum((scores[:, 0] > 0) == answer.labels))
     if scores.dtype.kind not in "iub":
         raise UsageError(f"labels need scores for each class, or a class, but {name!r} is a float")
     return int(np.sum(scores[:, 0] == answer.labels))
 
 
-def _csv_pieces(arrays: Mapping[str, Rows]) -> Iterator[bytes]:
+def _csv_pieces(arrays: Mapping[str, Rows], is_ascii: bool) -> Iterator[bytes]:
     widths = {name: math.prod(array.shape[1:]) for name, array in arrays.items()}
     header = [f"{name}_{i}" if n != 1 else name for name, n in widths.items() for i in range(n)]
-    yield _csv_text([header])
+    # Without the mark, Excel takes UTF-8 for a local encoding.
+    yield codecs.BOM_UTF8 * (not is_ascii) + csv_bytes([list(map(as_text, header))])
     count, step = next(iter(arrays.values())).shape[0], max(1, 2**14 // max(len(header), 1))
     for start in range(0, count, step):
         parts = [array[start : start + step] for array in arrays.values()]
         parts = [x.astype(FLOAT32) if x.dtype in (BFLOAT16, *STORAGE_TYPES) else x for x in parts]
-        yield _csv_text(np.hstack([x.astype(str).reshape(len(x), -1) for x in parts]).tolist())
+        yield csv_bytes(np.hstack(list(map(_cells, parts))).tolist())
 
 
-def _csv_text(rows: list[list[str]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue().encode(errors="surrogateescape")
+def _cells(rows: Array) -> Array:
+    if rows.dtype.kind == "U":
+        return np.array([[as_text(cell)] for cell in rows.tolist()])
+    return rows.astype(str).reshape(len(rows), -1)

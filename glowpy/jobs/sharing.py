@@ -17,6 +17,7 @@ from glowpy.graph import Array
 from glowpy.graph.types import FLOATS, widened
 from glowpy.jobs.job import Job
 from glowpy.jobs.learner import Learner, Results
+from glowpy.jobs.networks import PERCEPTRON
 from glowpy.jobs.parcel import Parcel, model_files
 from glowpy.jobs.user_code import code_files, parts_of
 from glowpy.jobs.workers import Recipe, Workers
@@ -54,7 +55,7 @@ def recipe_for(job: Job) -> Recipe:
     """Each worker builds the network from the job, and compiles it for its own CPU or GPU."""
     job = _moved(job, lambda path: path.parent.resolve() / path.name)
     files = [job.path, *code_files(job)]
-    if not parts_of(job.network)[1]:
+    if _has_model_file(job):
         files += model_files(job.resolved(job.network))
     return partial(_Worker, job, Parcel(files))
 
@@ -71,10 +72,14 @@ def mean(parts: Sequence[Mapping[str, Any]], sizes: Sequence[int]) -> dict[str, 
     return means
 
 
+def _has_model_file(job: Job) -> bool:
+    return not parts_of(job.network)[1] and job.network.lower() != PERCEPTRON
+
+
 def _moved(job: Job, move: Callable[[Path], Path]) -> Job:
     """The job with the paths changed that a worker reads."""
     code: dict[str, Any] = {}
-    if not parts_of(job.network)[1]:
+    if _has_model_file(job):
         code["network"] = str(move(job.resolved(job.network)))
     for key, reference in ("network", job.network), ("loss", job.loss or ""):
         place, name = parts_of(reference)

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 from configparser import SectionProxy
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 
@@ -16,14 +18,21 @@ from glowpy.errors import GlowError, UsageError
 from glowpy.graph import Array
 from glowpy.jobs.checkpoints import Checkpoints
 from glowpy.jobs.datasets import Dataset
-from glowpy.jobs.history import History, draw_losses
+from glowpy.jobs.goals import Goal
+from glowpy.jobs.history import History, draw_losses, results_at
 from glowpy.jobs.job import Job
 from glowpy.jobs.learner import Learner, Results
+from glowpy.jobs.prepared import prepared
 from glowpy.jobs.sharing import Shared, mean, recipe_for
 from glowpy.jobs.user_code import blamed, find, seed_random
 from glowpy.jobs.workers import Placement, started
 
 _READING, _EVALUATING, _CALLING_BACK = range(3)
+_BAR = 12
+
+
+class DivergedError(UsageError):
+    """The loss is no longer a number."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +63,8 @@ class Training:
         on_line: Callable[[str], None],
         on_activity: Callable[[str], None],
     ) -> None:
-        self._job, self._placement = job, placement
+        job = prepared(job)
+        self._job, self._placement, self.goal = job, placement, Goal.parse(job.goal)
         self._on_line, self._on_activity = on_line, on_activity
         self._checkpoints = Checkpoints(job.folder / "checkpoints", job.keep_checkpoints)
         # With workers this process only applies gradients, and may have no GPU.
@@ -67,14 +77,17 @@ class Training:
         self._steps_per_epoch = math.ceil(len(self._data) / job.train.batch_size)
         self.total_steps = self._steps_per_epoch * job.epochs
 
-    def run(self, resume: bool) -> None:
+    def run(self, resume: bool, gives_up: Callable[[int, float], bool] | None = None) -> bool:
+        """Whether it came to its end. `gives_up` is told each evaluation's number and its goal."""
         job = self._job
         example = self._data.batch([0])
         self._learner.module(example)  # Better to learn now that it cannot be exported.
         is_followed_up = self._begin(resume)
         step = self._trainer.steps
         self.history = History(job.folder / "train.csv", step)
-        self.evaluations = History(job.folder / "evaluate.csv", step - (not is_followed_up))
+        self.evaluations = History(
+            job.folder / "evaluate.csv", step - (not is_followed_up), self.goal.name
+        )
         self._window: list[tuple[Results, int]] = []
         with ExitStack() as cleanup:
             if self._placement:
@@ -85,13 +98,59 @@ class Training:
             self._window_start = time.monotonic()
             if not is_followed_up:
                 self._follow_up()
-            while self._trainer.steps < self.total_steps:
+            self._first_step, self._start = self._trainer.steps, time.monotonic()
+            while not self.is_at_end:
                 self._step()
                 self._follow_up()
+                values = self.evaluations.watched
+                if (
+                    gives_up
+                    and self._trainer.steps in values
+                    and gives_up(len(values), values[self._trainer.steps])
+                ):
+                    return False
+        if job.patience:
+            self._return_to_best()
         self._draw()
         train.save_tensors(job.folder / "weights.safetensors", self._learner.network.weights())
         api.export(self._learner.module(example), job.model)
         self._log(f"Wrote {job.model}.")
+        return True
+
+    @property
+    def kept_step(self) -> int:
+        """The step whose weights the model gets."""
+        best = self.goal.best(self.evaluations.watched) if self._job.patience else None
+        return best or self._trainer.steps
+
+    @property
+    def evaluation(self) -> dict[str, float]:
+        """Of the weights that the model has."""
+        return results_at(self._job.folder / "evaluate.csv", self.kept_step)
+
+    @property
+    def is_at_end(self) -> bool:
+        later = [step for step in self.evaluations.watched if step > self.kept_step]
+        return self._trainer.steps >= self.total_steps or len(later) >= (
+            self._job.patience or math.inf
+        )
+
+    def _best_file(self, step: int | str) -> Path:
+        return self._checkpoints.folder / f"best-{step}.safetensors"
+
+    def _return_to_best(self) -> None:
+        step, best = self._trainer.steps, self.kept_step
+        if step not in self._checkpoints.paths():
+            self._save(is_followed_up=True)
+        if step < self.total_steps:
+            self._log(f"Stopping after step {step:,}, as the {self.goal.name} no longer improves.")
+        if best != step:
+            if not self._best_file(best).exists():
+                raise UsageError(
+                    f"the best step was {best:,}, before patience was set; leave that out"
+                )
+            self._learner.network.set_weights(train.load_tensors(self._best_file(best)))
+        self._log(f"Keeping the weights of step {best:,}, whose {self.goal.name} is the best.")
 
     def _begin(self, resume: bool) -> bool:
         """Whether the step that it begins after has had its evaluation and its callback."""
@@ -137,13 +196,13 @@ class Training:
             batch = self._data.batch(rows if order is None else order[rows].tolist())
             results = (self._shared or self._learner).step(batch)
         if not math.isfinite(results["loss"]):
-            raise UsageError(
+            raise DivergedError(
                 f"the loss is {results['loss']} at step {done + 1:,}, on {batch.place()}; "
                 "lower learning_rate or set clip_norm"
             )
         self.history.add(done + 1, results)
         self._window.append((results, len(batch)))
-        self._on_activity(f"{self._position()}  {_described(results)}")
+        self._on_activity(f"{self._bar()}  {self._position()}  {_described(results)}")
         if self._is_due(job.log_every):
             self._log_window()
         if self._is_due(job.checkpoint_every):
@@ -154,6 +213,11 @@ class Training:
         if self._evaluation_data and self._is_due(job.evaluate_every or self._steps_per_epoch):
             with self._keeping_work(is_followed_up=False):
                 self.evaluations.add(step, self._evaluate(self._evaluation_data))
+            if self.goal.name not in self.evaluations.latest:
+                known = ", ".join(self.evaluations.latest)
+                raise UsageError(f"{job.path}: the goal {self.goal.name!r} is not among {known}")
+            if job.patience and self.kept_step == step:
+                train.save_tensors(self._best_file(step), self._learner.network.weights())
             self._log(f"{self._position()}  evaluation: {_described(self.evaluations.latest)}")
             self._draw()
         if self._callback and step % job.callback_every == 0:
@@ -203,6 +267,9 @@ class Training:
     def _save(self, is_followed_up: bool) -> None:
         record = {"learning_rate": self._job.learning_rate, "is_followed_up": is_followed_up}
         self._checkpoints.save(self._trainer.steps, self._trainer.state(), self._order() | record)
+        for path in self._checkpoints.folder.glob(self._best_file("*").name):
+            if path != self._best_file(self.kept_step):
+                path.unlink()
         self._draw()
 
     def _order(self) -> dict[str, object]:
@@ -213,6 +280,7 @@ class Training:
             "shuffle": job.shuffle,
             "seed": job.seed,
             "steps per epoch": self._steps_per_epoch,
+            "classes": job.preparation and job.preparation.classes,
         }
 
     def _is_due(self, every: int) -> bool:
@@ -226,11 +294,20 @@ class Training:
         steps = f"{self._trainer.steps:,}/{self.total_steps:,}"
         return f"epoch {self._epoch}/{self._job.epochs}  step {steps}"
 
+    def _bar(self) -> str:
+        done, pace = self._trainer.steps, time.monotonic() - self._start
+        if done == self._first_step + 1:  # That step was compiled, so the clock starts after it.
+            self._start, pace = time.monotonic(), math.nan
+        seconds = pace / max(done - self._first_step - 1, 1) * (self.total_steps - done)
+        left = f" {timedelta(seconds=round(seconds))} left" if math.isfinite(seconds) else ""
+        return f"[{'#' * (_BAR * done // self.total_steps):{_BAR}}]{left}"
+
     def _log_window(self) -> None:
         results, sizes = zip(*self._window, strict=True)
         now = time.monotonic()
         rate = f"{sum(sizes) / max(now - self._window_start, 1e-9):,.0f} samples/s"
-        self._log(f"{self._position()}  {_described(mean(results, sizes))}  {rate}")
+        span = f"  (mean of {len(sizes):,} steps)" * (len(sizes) > 1)
+        self._log(f"{self._position()}  {_described(mean(results, sizes))}  {rate}{span}")
         self._window, self._window_start = [], now
 
     def _log(self, line: str) -> None:

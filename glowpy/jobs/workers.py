@@ -76,13 +76,16 @@ class Workers:
             self._start()
         self._admit(count)
 
-    def map(self, method: str, items: Iterable[Any], *shared: Any) -> Iterator[Any]:
-        """Each item's answer, in order. If `items` fails, the answers so far come first."""
+    def map(self, method: str, items: Iterable[Any], *shared: Any, ahead: int = 2) -> Iterator[Any]:
+        """Each item's answer, in order. If `items` fails, the answers so far come first.
+
+        At a time, `ahead` items for each worker are under way.
+        """
         common = [self._ray.put(argument) for argument in shared]
         pending: deque[_Task] = deque()
         failure, remaining = None, iter(items)
         while True:
-            while failure is None and len(pending) < 2 * self.count:
+            while failure is None and len(pending) < ahead * self.count:
                 try:
                     pending.append(_Task((method, next(remaining), *common)))
                 except (StopIteration, GlowError) as error:

@@ -45,6 +45,8 @@ class Model(ABC):
     inputs: Mapping[str, DeclaredInput]
     defaults: Collection[str] = ()
     """Inputs that have a value of their own. Each joins `inputs` if the user gives it a shape."""
+    preparation: str = ""
+    """A record, by the job that trained it, of how data becomes its input."""
     companions: Sequence[Path] | None = None
     """The other files that it reads. Unless they are known, its code is not cached."""
 

@@ -49,7 +49,7 @@ def diagram(
     def read(values: Sequence[Value]) -> tuple[list[int], list[str]]:
         every = dict.fromkeys([*values, *(x for node in behind(values) for x in node.operands)])
         sources = dict.fromkeys(positions[x] for x in every if x in positions)
-        return list(sources), [_described(x) for x in every if isinstance(x, Constant)]
+        return list(sources), [described(x) for x in every if isinstance(x, Constant)]
 
     for position, value in enumerate(function.inputs):
         name = value.name if input_names is None else input_names[position]
@@ -107,7 +107,7 @@ def _kind(op: Op) -> Kind:
     return "kernel" if isinstance(op, Kernel) else "view" if isinstance(op, ViewOp) else "operator"
 
 
-def _described(constant: Constant) -> str:
+def described(constant: Constant) -> str:
     text, array = f"{constant.name or 'constant'}: {constant.type}", constant.array
     return f"{text} = {array.tolist()}" if array.size <= _MOST_LISTED_ELEMENTS else text
 

@@ -4,13 +4,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from glowpy.graph import ControlFlow, Function, Node
+from glowpy.graph import Constant, ControlFlow, Function, Node
 from glowpy.graph.text import Line, function_lines, function_text
 from glowpy.ir import Branch, Buffer, Call, Else, Program, Region, Repeat, Step
 from glowpy.ir.liveness import lifetimes
 from glowpy.ir.program import block_ends
 from glowpy.ir.text import program_lines
-from glowpy.report.diagram import Box, diagram, title
+from glowpy.ops.views import ViewOp
+from glowpy.report.diagram import Box, described, diagram, title
+
+_MOST_LINES = 40
 
 
 class StepTime(NamedTuple):
@@ -53,6 +56,7 @@ def facts(compilation: Compilation) -> dict[str, Any]:
         "name": compilation.name,
         "summary": compilation.summary,
         "timingNote": compilation.timing_note,
+        "nodeCount": len(compilation.loaded.nodes),
         "nodes": origins.described(),
         **stages,
     }
@@ -62,11 +66,11 @@ class _Origins:
     """Numbers the model's nodes, and finds them again in what `joint_origin` made of several."""
 
     def __init__(self, loaded: Function) -> None:
-        self._operators: dict[str, dict[str, None]] = {}
+        self._parts: dict[str, list[Node]] = {}
         for node in _all_nodes(loaded):
             if node.origin:
-                self._operators.setdefault(node.origin, {})[title(node.op)] = None
-        self._numbers = {name: number for number, name in enumerate(self._operators)}
+                self._parts.setdefault(node.origin, []).append(node)
+        self._numbers = {name: number for number, name in enumerate(self._parts)}
         self._most_pieces = max((name.count(", ") + 1 for name in self._numbers), default=1)
 
     def __call__(self, origin: str) -> list[int]:
@@ -80,7 +84,26 @@ class _Origins:
         return list(dict.fromkeys(found))
 
     def described(self) -> list[dict[str, Any]]:
-        return [{"name": n, "operators": list(self._operators.get(n, ()))} for n in self._numbers]
+        return [{"name": name, **_node(self._parts.get(name, ()))} for name in self._numbers]
+
+
+def _node(parts: Sequence[Node]) -> dict[str, Any]:
+    """Of one of the model's nodes, from those that its loader made of it."""
+    results = dict.fromkeys(y for node in parts for y in node.results)
+    read = dict.fromkeys(x for node in parts for x in node.operands if x not in results)
+    operators = dict.fromkeys(str(node.op) for node in parts if not isinstance(node.op, ViewOp))
+    sections = {
+        "Attributes": [text for text in operators if "{" in text],
+        "Weights": [described(x) for x in read if isinstance(x, Constant) and x.name],
+        "Reads": [f"{x.name}: {x.type}" for x in read if x.name and not isinstance(x, Constant)],
+        "Gives": [f"{y.name}: {y.type}" for y in results if y.name],
+    }
+    return {
+        "operators": list(dict.fromkeys(title(node.op) for node in parts)),
+        "sections": [
+            [heading, lines[:_MOST_LINES]] for heading, lines in sections.items() if lines
+        ],
+    }
 
 
 def _all_nodes(function: Function) -> Iterator[Node]:

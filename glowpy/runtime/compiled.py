@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from glowpy.bundle import Build, Bundle, write_bundle
 from glowpy.device import DeviceEngine
 from glowpy.device.dlpack import host_or_device_array
-from glowpy.engine import Engine
+from glowpy.engine import Engine, StandaloneEngine
 from glowpy.errors import BundleError, RunError, Status
 from glowpy.graph import Array, dims
 from glowpy.graph.arrays import as_arrays
@@ -148,6 +148,13 @@ class Compiled(Runnable):
             workspace = HostWorkspace(signature, memory, engine, in_place)
         memory.workspaces[self] = workspace
         return workspace
+
+    def has_its_weights(self) -> bool:
+        """By the code's own checksum, which is ten times as fast as the manifest's hash."""
+        engine, weights = self._engine, self._shared.weights
+        return weights is None or (
+            isinstance(engine, StandaloneEngine) and engine.verifies(weights)
+        )
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         write_bundle(self.bundle, Path(folder))

@@ -15,7 +15,7 @@ from glowpy.train.layers import (
     seed,
 )
 from glowpy.train.loaded import Loaded
-from glowpy.train.losses import cross_entropy, margin_ranking, squared_error
+from glowpy.train.losses import binary_cross_entropy, cross_entropy, margin_ranking, squared_error
 from glowpy.train.optimizers import SGD, Adam, Optimizer
 from glowpy.train.recurrent import GRU, LSTM, RNN
 from glowpy.train.tensor_files import load_tensors, save_tensors
@@ -42,6 +42,7 @@ __all__ = [
     "Sequential",
     "Trainer",
     "Variable",
+    "binary_cross_entropy",
     "cross_entropy",
     "flatten",
     "is_training",

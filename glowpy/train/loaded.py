@@ -19,7 +19,8 @@ class Loaded(Layer):
     """A module, such as `glowpy.load` gives. Its weights keep their names.
 
     The weights that match a pattern in `trainable` learn, and the rest stay constants. A wildcard
-    passes over scalars and BatchNorm's statistics.
+    passes over scalars and BatchNorm's statistics. A pattern that no weight's name matches takes
+    the weights of the nodes whose names do.
     """
 
     def __init__(self, module: Module, trainable: Sequence[str] = ("*",)) -> None:
@@ -33,9 +34,19 @@ class Loaded(Layer):
         self._weights: dict[str, Variable] = {}
         for pattern in [trainable] if isinstance(trainable, str) else trainable:
             matching = [name for name in weights if fnmatchcase(name, pattern)]
+            matching = matching or [
+                name
+                for name in weights
+                if any(
+                    node and _names_node(pattern, node.origin)
+                    for node in function.users[floats[name]]
+                )
+            ]
             names = [pattern] if pattern in floats else matching
             if not names:
-                raise UsageError(f"no weight matches {pattern!r}; there are {', '.join(weights)}")
+                raise UsageError(
+                    f"no weight matches {pattern!r}, nor a node; there are {', '.join(weights)}"
+                )
             self._weights |= {name: Variable(floats[name].array) for name in names}
         self.inputs = [value.name for value in function.inputs]
         own = {name: Placeholder(x.type, name) for name, x in self._weights.items()}
@@ -62,3 +73,11 @@ class Loaded(Layer):
             raise UsageError(f"the model takes {', '.join(map(repr, self.inputs))}")
         outputs = self._model_for(inputs).convert(inputs | self._weights)
         return next(iter(outputs.values())) if len(outputs) == 1 else outputs
+
+
+def _names_node(pattern: str, name: str) -> bool:
+    """A node such as /layer4/layer4.0/conv1/Conv also goes by layer4.0.conv1.Conv."""
+    parts = name.strip("/").split("/")
+    return any(
+        fnmatchcase(x, pattern) for x in (name, *(".".join(parts[n:]) for n in range(len(parts))))
+    )

@@ -34,6 +34,23 @@ def cross_entropy(logits: Value, labels: Value, ignore: int | None = None) -> Va
     return ops.where(counts, losses, 0).sum() / ops.maximum(counts.astype(losses.dtype).sum(), 1)
 
 
+class BinaryCrossEntropy(Composite):
+    def lower(self, logits: Value, targets: Value) -> Value:
+        return ops.maximum(logits, 0) - logits * targets + ops.log1p(ops.exp(-abs(logits)))
+
+    def gradient(self, dy: Value, y: Value, logits: Value, targets: Value) -> Gradients:
+        return [(ops.Sigmoid()(logits) - targets) * dy, -logits * dy]
+
+
+@eager_on_arrays
+def binary_cross_entropy(logits: Value, targets: Value) -> Value:
+    """Each logit is for a target from 0 to 1. One column of logits may meet a vector of targets."""
+    if logits.rank == targets.rank + 1 and logits.shape[-1] == 1:
+        targets = targets[..., None]
+    wide = widen(logits)
+    return BinaryCrossEntropy()(wide, expect(targets, logits.shape).astype(wide.dtype)).mean()
+
+
 @eager_on_arrays
 def squared_error(predictions: Value, targets: Value) -> Value:
     """The shapes must be equal: a column less a row would be a mistake that no one sees."""

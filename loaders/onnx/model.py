@@ -24,6 +24,8 @@ from glowpy.support.mapped import spilling_from
 # ONNX Runtime runs a file that does not import these.
 _IMPLIED = {"com.microsoft": 1}
 
+PREPARATION_KEY = "glowpy.preparation"
+
 
 class OnnxModel(Model):
     """An initialiser that is also an input is a constant, unless it is given a shape."""
@@ -39,6 +41,7 @@ class OnnxModel(Model):
         self._proto, self._bindable = proto, bindable
         self._tensors = TensorReader(path)
         self.companions = [path.parent / name for name in external_files(proto)] if path else ()
+        self.preparation = {x.key: x.value for x in proto.metadata_props}.get(PREPARATION_KEY, "")
         self._body = Body.of(proto.graph)
         self.name = path.stem if path else proto.graph.name or "model"
         require_text(self.name)

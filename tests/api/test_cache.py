@@ -131,7 +131,8 @@ def test_thirty_lengths_cost_three_compilations_at_most(builds, caplog):
         executable = glowpy.compile("m.onnx")
         with caplog.at_level(logging.INFO, "glowpy"):
             for rows in [2, 3, *rng.integers(1, 2000, 28)]:
-                assert product(x := normal(rows, 4), executable.run({"x": x})["y"])
+                x = normal(rows, 4)
+                assert product(x, executable.run({"x": x})["y"])
     assert len(builds) == len(caplog.messages) <= 3
     assert "n in 1.." in caplog.messages[1]
 

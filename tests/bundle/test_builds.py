@@ -91,7 +91,7 @@ def test_tensors_that_clash_have_names_with_their_entry(tmp_path):
 @needs(MINGW)
 @needs("wine")
 def test_a_windows_bundle_builds_unwinds_and_gives_linuxs_results(tmp_path):
-    options = {"cpu": "x86-64-v2", "threads": 2}
+    options = {"cpu": "x86-64-v2", "threads": 2, "batch": 1}
     glowpy.compile(FASHION, target="x86_64-w64-mingw32", **options).save(tmp_path)
     execute("make", f"CC={MINGW}", f"CFLAGS=-O2 {' '.join(STRICT)}", cwd=tmp_path)
     assert b".pdata" in (tmp_path / "fashion.o").read_bytes()[:1024]

@@ -40,18 +40,20 @@ def test_programs_run_with_either_width_of_pointer(tmp_path, triple, emulator):
 
 
 @pytest.mark.parametrize(
-    ("target", "has_posix"),
+    ("target", "has_threads"),
     [
         ("arm64-apple-macos", True),
-        ("x86_64-windows-msvc", False),
+        ("x86_64-windows-msvc", True),
         ("wasm32-wasi", False),
         ("wasm32", False),
         ("riscv32-none-elf", False),
     ],
 )
-def test_only_a_system_that_can_build_the_program_gets_it(tmp_path, target, has_posix):
+def test_only_a_system_that_can_build_the_program_gets_it(tmp_path, target, has_threads):
     save(tmp_path, target, embed_weights=True)
-    assert STARTERS & set(contents_of(tmp_path)) == (STARTERS if has_posix else {"CMakeLists.txt"})
+    assert STARTERS & set(contents_of(tmp_path)) == (
+        STARTERS if has_threads else {"CMakeLists.txt"}
+    )
 
 
 @needs("cmake")

@@ -42,7 +42,7 @@ def test_state_starts_from_its_initial_value(tmp_path, embed_weights):
     }}"""
     execute(build_program(body, tmp_path / "b"), cwd=tmp_path)
     with pytest.raises(glowpy.UsageError, match=r"cannot start as float32\[2\]"):
-        compiler.compile(function, {}, {"w": ONES[:2]})
+        compiler.compile(function.replace(initial={"w": ONES[:2]}), {})
 
 
 @pytest.mark.parametrize("dims", [{"n": 10**6}, {}], ids=["fixed", "unbound"])

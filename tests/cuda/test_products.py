@@ -144,8 +144,9 @@ def biased(y, bias):
         ([lambda y, _, n=n: ops.maximum(y, n) for n in (0, 1, 0)], (32, 16, 48), 2),
         ([lambda y, b: ops.tanh(y) - b, lambda y, b: b - ops.tanh(y)], (16, 16), 2),
         ([biased] * 3, (32, 10, 48), 2),
+        ([lambda y, b: (y + b) * 0.25, lambda y, b: (y + b) * 3, biased], (32, 16, 48), 1),
     ],
-    ids=["alike", "longer", "no bias", "other scalar", "other order", "unaligned"],
+    ids=["alike", "longer", "no bias", "other scalar", "other order", "unaligned", "scaled"],
 )
 def test_products_of_one_tensor_merge_if_their_epilogues_are_alike(epilogues, widths, count):
     function = function_of(lambda x: [*projections(x, epilogues, widths)], (2, M.dim, 24))

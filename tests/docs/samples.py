@@ -59,3 +59,21 @@ def write_samples(folder):
     for name, kind in {"chat": "chat", "whisper": "speech"}.items():
         decoders.write_folder(folder / "examples/language" / name, kind)
     np.savez(folder / "text.npz", input_ids=decoders.tokens(16, batch=4))
+    _write_own_data(folder)
+
+
+def _write_own_data(folder):
+    rows, photos = (
+        block.text for block in blocks_in("docs/own-data.md") if block.language == "ini"
+    )
+    (folder / "rows.ini").write_text(rows)
+    (folder / "photos.ini").write_text(photos)
+    (folder / "rows.csv").write_text("id,size,kind\na,1,small\nb,9,large\n")
+    graph = """m (float[1, 3, 1, 1] x) => (float[1, 5] y) {
+        ["/layer4/Conv"] a = Conv(x, w)  b = Flatten(a)  y = Gemm(b, v)
+    }"""
+    saved(folder / "base.onnx", graph, w=normal(4, 3, 1, 1), v=normal(4, 5))
+    for split in "train", "test":
+        for colour in "red", "blue":
+            (own := folder / "photos" / split / colour).mkdir(parents=True)
+            Image.new("RGB", (2, 2), colour).save(own / "a.png")

@@ -15,8 +15,8 @@ from tests.sample_models import ROOT
 # What the reader builds with, and then runs.
 _TOOLS = r"make -C |(\S+-g)?cc |wasm-ld |dot |bundle/|\./"
 _SETS_UP_THE_MACHINE = r"pip install |sudo apt-get install |\. \.venv/bin/activate$"
-# Only tests/jobs starts Ray, so these are parsed and not run.
-_ON_RAY = r"glowpy .*--(workers|address)\b"
+# Only tests/jobs starts Ray, and only tests/serving a server, so these are parsed and not run.
+_ON_RAY = r"glowpy (serve|.*--(workers|address|url))\b"
 
 
 def install_plugin(source, site):

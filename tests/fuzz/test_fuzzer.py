@@ -20,7 +20,7 @@ def test_each_input_gives_a_result_or_a_glow_error(name, tmp_path, monkeypatch):
         pytest.importorskip("ai_edge_litert")
         pytest.importorskip("tflite_micro")
     monkeypatch.setenv("GLOWPY_ZOO", str(tmp_path))  # where seeds are kept
-    found = list(TARGETS[name].run(range(TARGETS[name].inputs // 25)))
+    found = list(TARGETS[name].run(range(min(TARGETS[name].inputs // 10, 200))))
     assert [outcome for outcome in found if outcome.is_fault] == []
     assert {outcome.kind for outcome in found} == {"result", "refusal"}
 

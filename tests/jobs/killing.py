@@ -29,7 +29,7 @@ if __name__ == "__main__":
     for count in itertools.count(int(sys.argv[2]), int(sys.argv[3])):
         if not (child := os.fork()):
             die_at(count)
-            train(Path(sys.argv[1]), resume=True, placement=None)
+            train(Path(sys.argv[1]), {}, resume=True, placement=None)
             os._exit(0)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         if status != -signal.SIGKILL:

@@ -176,7 +176,7 @@ def test_a_damaged_weight_is_named():
 
 
 @pytest.mark.parametrize(
-    "contents", [b"", b"\0\0\0\0TFL3", b"\x08\x04not ours", b"layer one\n" * 9]
+    "contents", [b"", b"\0\0\0\0ZBR1", b"\x08\x04not ours", b"layer one\n" * 9]
 )
 def test_a_loader_that_comes_after_onnxs_is_offered_other_files(tmp_path, monkeypatch, contents):
     class Last(Loader):

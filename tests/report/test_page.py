@@ -199,7 +199,7 @@ def test_mistakes_leave_files_alone(cli):
     graph = "m (float[1, rows] x) => (float[] y) { y = Sin(x) }"
     model = Path(saved("m.onnx", graph)).read_bytes()
     Path("report.html").write_text("mine")
-    assert "--dim rows=SIZE" in cli.error("inspect m.onnx --html report.html")
+    assert "'other'" in cli.error("inspect m.onnx --html report.html --dim other=2")
     assert "neither --stage" in cli.error("inspect m.onnx --html report.html --stage ir")
     assert "--html" in cli.error("inspect m.onnx --no-timing")
     for flag in "--html", "--dot":
@@ -207,3 +207,20 @@ def test_mistakes_leave_files_alone(cli):
             f"inspect m.onnx --dim rows=2 {flag} ./m.onnx"
         )
     assert (Path("report.html").read_text(), Path("m.onnx").read_bytes()) == ("mine", model)
+
+
+def test_a_node_shows_its_attributes_weights_and_tensors_though_sizes_are_unbound(report, cli):
+    graph = """m (float[n, 2, h, w] x) => (float[] y) {
+        ["/block/Conv"] inner = Conv<strides = [2, 2]>(x, filters)
+        flat = Flatten(inner)
+        y = Concat<axis = 1>(flat, flat)
+    }"""
+    saved("m.onnx", graph, filters=normal(3, 2, 1, 1))
+    page = report("m.onnx --no-timing")
+    visit(page, "Graph").locator(".canvas").first.locator(".box", has_text="Conv").click()
+    panel = page.locator("#trail").inner_text()
+    assert all(text in panel for text in ("stride 2x2", "filters: float32[3, 2, 1, 1]", "inner: "))
+    told = cli.json("inspect m.onnx --shape x=1,2,128,128")
+    counts = f"{sum(told['operators'].values())} nodes", f"{told['kernels']} kernels"
+    assert page.locator("#figures").inner_text().startswith(" in ".join(counts))
+    assert all(count in visit(page, "Graph").inner_text() for count in counts)

@@ -185,7 +185,6 @@ MACHINES = {
         x86("sse2", "x86-64", "qemu64"),
         Machine("aarch64", "aarch64-linux-gnu", "cortex-a53", _ARM64, _A53),
         Machine("dotprod", "aarch64-linux-gnu", "cortex-a76", _ARM64, _A76),
-        Machine("i8mm", "aarch64-linux-gnu", "neoverse-v1", _ARM64, "qemu-aarch64 -cpu max"),
         Machine("armv7", "arm-linux-gnueabihf", None, _ARM, "qemu-arm -cpu cortex-a9,neon=off"),
         Machine("neon", "arm-linux-gnueabihf", "cortex-a7", _ARM, "qemu-arm -cpu cortex-a7"),
         _cortex_m(0, "thumbv6m-none-eabi", _ROOMY_MICROBIT, 0, 0x2000_0000),
@@ -205,6 +204,7 @@ MACHINES = {
         Image("windows-arm", "aarch64-windows-msvc", None, _ARM64, _A53),
         Image("macos", "arm64-apple-macos", None, _ARM64, _A76),
         Image("macos-intel", "x86_64-apple-darwin", "x86-64-v3", _X86, _HASWELL),
+        Machine("i8mm", "aarch64-linux-gnu", "neoverse-v1", _ARM64, "qemu-aarch64 -cpu max"),
     )
 }
 

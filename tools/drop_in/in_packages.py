@@ -1,4 +1,4 @@
-"""Two packages, unedited, each in a process with ONNX Runtime and in one with glowpy in its place."""
+"""Two packages, unedited, each run with ONNX Runtime and with glowpy in its place."""
 
 import json
 import subprocess

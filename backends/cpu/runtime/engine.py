@@ -25,6 +25,7 @@ _OnStep = ctypes.CFUNCTYPE(None, ctypes.c_int)
 # Only an instrumented entry has the last parameter. C's calling conventions ignore a spare one.
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 5)
 _EntryWithAddresses = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 6)
+_Verify = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t)
 # Stands in for the callbacks that an application would define.
 _IGNORE = ctypes.CFUNCTYPE(None)(lambda: None)
 
@@ -46,7 +47,7 @@ class NativeEngine(StandaloneEngine):
         if self.is_foreign:
             raise BundleError(f"code for {self.code.triple} cannot run on {host_triple()}")
         options, ignore = self._options, ctypes.c_void_p.from_buffer(_IGNORE).value or 0
-        symbols = [self._entry_name]
+        symbols = [self._entry_name, f"{options.name}_verify"]
         symbols += [f"{options.entry_name}_with_addresses"] * self.code.takes_addresses
         symbols += [f"{options.name}_weights"] * options.embed_weights
         imports = dict.fromkeys(CALLBACKS if options.instrument_ir else (), ignore)
@@ -65,6 +66,10 @@ class NativeEngine(StandaloneEngine):
     def _entry_with_addresses(self) -> Any:
         name = f"{self._options.entry_name}_with_addresses"
         return _EntryWithAddresses(self._loaded.address(name))
+
+    def verifies(self, weights: Array) -> bool:
+        verify = _Verify(self._loaded.address(f"{self._options.name}_verify"))
+        return not verify(address_of(weights), len(weights))
 
     def embedded_weights(self, size: int) -> Array:
         address = self._loaded.address(f"{self._options.name}_weights")

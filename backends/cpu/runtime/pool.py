@@ -14,6 +14,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from typing import TypeVar
 
 from llvmlite import ir
 
@@ -58,6 +59,8 @@ _WINDOWS = {
 }
 _FOREVER = I32(-1), I32(0)
 
+_T = TypeVar("_T")
+
 
 class _Pool(ctypes.Structure):
     _fields_ = (
@@ -100,7 +103,7 @@ class Team:
 
     def _start(self) -> None:
         code = _code()
-        self._state = new_region(_STATE_SIZE)
+        self._state = _never_freed(new_region(_STATE_SIZE))
         state = self._state.ctypes.data
         function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
         function(code.address("prepare"))(state)
@@ -148,10 +151,15 @@ def _code() -> LoadedObject:
         e = _TeamEmitter(new_function(module, name, VOID, *parameters, exported=True), target)
         define(e)
         e.builder.ret_void()
-    code = LoadedObject(emit_object(module, target), ["prepare", "work", "parallel_for"])
-    # Workers may still be spinning in this code while Python shuts down, so it is never freed.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))
-    return code
+    return _never_freed(
+        LoadedObject(emit_object(module, target), ["prepare", "work", "parallel_for"])
+    )
+
+
+def _never_freed(thing: _T) -> _T:
+    """Workers may still be spinning, in their code and on their state, while Python shuts down."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+    return thing
 
 
 class _TeamEmitter(Emitter):

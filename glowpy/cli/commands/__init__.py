@@ -226,19 +226,110 @@ def _worker_options(command: Command) -> Command:
     return count(address(command))
 
 
+def _settings(_: click.Context, __: click.Parameter, given: list[str]) -> dict[str, str]:
+    for text in given:
+        if "=" not in text:
+            raise click.BadParameter(f"expected KEY=VALUE, not {text!r}")
+    return {key: value.strip() for key, _, value in (text.partition("=") for text in given)}
+
+
+_set_option = click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    callback=_settings,
+    metavar="KEY=VALUE",
+    help="In place of the file's value. A key may have its section, as in User.hidden=64.",
+)
+
+
 @glowpy.command("train")
 @click.argument("job", metavar="JOB.ini", type=_PATH)
 @click.option("--resume", is_flag=True, help="Go on from the latest checkpoint, if there is one.")
+@_set_option
 @_worker_options
 @_json_option
 def train_command(
-    job: Path, resume: bool, workers: int | None, address: str | None, as_json: bool
+    job: Path,
+    settings: dict[str, str],
+    resume: bool,
+    workers: int | None,
+    address: str | None,
+    as_json: bool,
 ) -> None:
     """Train the network of a job file, and write it as ONNX."""
     from glowpy.cli.commands.train import train
     from glowpy.jobs.workers import Placement
 
-    train(job, resume, Placement.of(workers, address)).show(as_json)
+    train(job, settings, resume, Placement.of(workers, address)).show(as_json)
+
+
+@glowpy.command("tune")
+@click.argument("job", metavar="JOB.ini", type=_PATH)
+@click.option(
+    "--trials",
+    type=click.IntRange(min=1),
+    default=20,
+    metavar="N",
+    help="In all, with earlier runs'. Default: 20.",
+)
+@_set_option
+@_worker_options
+@_json_option
+def tune_command(
+    job: Path,
+    trials: int,
+    settings: dict[str, str],
+    workers: int | None,
+    address: str | None,
+    as_json: bool,
+) -> None:
+    """Search the ranges of a job's [Search] section. Run it again to go on."""
+    from glowpy.cli.commands.tune import tune
+    from glowpy.jobs.workers import Placement
+
+    tune(job, settings, trials, Placement.of(workers, address)).show(as_json)
+
+
+@glowpy.command("serve")
+@model_flags("MODEL|BUNDLE...", refused=["state"])
+@click.argument("others", nargs=-1, type=_PATH, metavar="")
+@click.option(
+    "--host", default="127.0.0.1", metavar="ADDRESS", help="Default: 127.0.0.1, this machine alone."
+)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8000,
+    metavar="N",
+    help="Default: 8000. 0 takes a free one.",
+)
+@click.option(
+    "--token",
+    envvar="GLOWPY_TOKEN",
+    metavar="TEXT",
+    help="What clients must give as a bearer token. Default: $GLOWPY_TOKEN.",
+)
+@click.option(
+    "--max-batch",
+    type=click.IntRange(min=1),
+    default=32,
+    metavar="N",
+    help="The most rows to join, and the bound of an unbound batch. Default: 32.",
+)
+@click.option(
+    "--max-queue",
+    type=click.IntRange(min=1),
+    default=256,
+    metavar="N",
+    help="The most requests that wait for a model. Default: 256.",
+)
+@click.option("--max-body", default="64MB", metavar="SIZE", help="Of a request. Default: 64MB.")
+def serve_command(flags: ModelFlags, others: list[Path], **options: Any) -> None:
+    """Serve models over HTTP, by the Open Inference Protocol."""
+    from glowpy.cli.commands.serve import Service, serve
+
+    serve(flags, others, Service(**options))
 
 
 @glowpy.command("predict")
@@ -252,6 +343,7 @@ def train_command(
     help="Default: 32, or the nearest that the model takes.",
 )
 @click.option("--resume", is_flag=True, help="Go on from what a run that failed has kept.")
+@click.option("--url", metavar="URL", help="A server, of whose models MODEL is then the name.")
 @_worker_options
 @_json_option
 def predict_command(

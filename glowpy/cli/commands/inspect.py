@@ -18,7 +18,7 @@ from glowpy.compiler.pipeline import LOWERED
 from glowpy.compiler.signatures import signature_of
 from glowpy.errors import UnboundSizeError, UsageError
 from glowpy.frontend import SizedModel
-from glowpy.frontend.unbound import bounded, missing_sizes, with_defaults
+from glowpy.frontend.unbound import bounded, missing_sizes, with_defaults, with_examples
 from glowpy.graph import Function, TensorType
 from glowpy.graph.text import function_text
 from glowpy.ir import Program, build_weights, program_text
@@ -73,7 +73,7 @@ def write_page(flags: ModelFlags, path: Path, arguments: Sequence[str], is_timed
     if arguments:
         function, inputs, _ = function_and_inputs(model, arguments)
     else:
-        function, notes = bounded(model)
+        function, notes = with_examples(model)
     program, after_pass = _observed_plan(compiler, function)
     _add_function(report, function)
     _add_program(report, model, program)

@@ -1,6 +1,7 @@
 """`glowpy predict`."""
 
 import hashlib
+import os
 import platform
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,13 +11,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from glowpy.cli.commands.train import Ticker, log
+from glowpy.cli.commands.train import log
 from glowpy.cli.data_flags import DataFlags
 from glowpy.cli.flags import ModelFlags, as_flags
 from glowpy.cli.models import compiler_for, open_bundle, open_model
 from glowpy.cli.output import Report
+from glowpy.compiler.shelf import Shelf
 from glowpy.compiler.specialising import Specialising
-from glowpy.data import ImageOptions, Samples
+from glowpy.data import ImageOptions, Samples, rows
+from glowpy.data.folders import files_of
+from glowpy.data.preparation import Preparation
+from glowpy.data.samples import class_count
+from glowpy.data.tables import TableOptions
 from glowpy.errors import GlowError, RunError, Status, UsageError
 from glowpy.frontend.sizing import check_names
 from glowpy.frontend.wrapping import NEXT_COUNTER
@@ -24,13 +30,23 @@ from glowpy.graph import TensorType, dims
 from glowpy.jobs.datasets import Dataset, has_classes
 from glowpy.jobs.job import Job, read_job
 from glowpy.jobs.parcel import Parcel, model_files
-from glowpy.jobs.predicting import Answer, Chunk, Predictor, after, checked, chunks, read_ahead
+from glowpy.jobs.predicting import (
+    Answer,
+    Chunk,
+    Predictor,
+    after,
+    checked,
+    chunks,
+    read_ahead,
+    with_classes,
+)
 from glowpy.jobs.predictions import SUFFIXES, Predictions
 from glowpy.jobs.user_code import seed_random
 from glowpy.jobs.workers import Placement, started
 from glowpy.runtime import Compiled
-from glowpy.spelling import spelling
-from glowpy.support.progress import show_activity
+from glowpy.serving.client import RemoteModel
+from glowpy.spelling import spelled, spelling
+from glowpy.support.progress import Ticker, show_activity
 from glowpy.support.text import counted
 
 _BATCH_SIZE = 32
@@ -42,6 +58,7 @@ class _Model:
     outputs: Sequence[TensorType]
     backend: str
     predictor: Predictor
+    preparation: Preparation | None
 
 
 def predict(
@@ -51,27 +68,45 @@ def predict(
     batch_size: int | None,
     resume: bool,
     placement: Placement | None,
+    url: str | None = None,
 ) -> Report:
+    if url and placement:
+        raise UsageError("give either --url or --workers, not both")
+    has_own_labels = data.labels is not None
     source: object = data.path
     job = read_job(flags.path) if flags.path.suffix.lower() == ".ini" else None
     if job:
         flags, data, source = _from_job(job, flags, data)
     elif source is None:
         raise UsageError("add --data, with the samples to predict")
-    _check_file(file, data, resume, reads_folder=isinstance(source, Path))
-    model = _open(flags)
+    model = _served(url, flags) if url else _open(flags)
+    known = model.preparation
+    is_binary = (
+        known.scores == "sigmoid" if known else bool(job and job.loss == "binary_cross_entropy")
+    )
+    has_one_score = any(y.dtype.kind == "f" and set(y.shape[1:]) <= {1} for y in model.outputs[:1])
+    if has_one_score and not is_binary and not has_own_labels:
+        data = replace(data, labels=None)
     size = _batch_size(model, batch_size)
     images, ignored = ImageOptions(**data.images), [job.labels] if job else []
     samples = Samples(
-        source, model.types, ignored=ignored, labels=data.labels, image_options=images
+        source,
+        model.types,
+        ignored=ignored,
+        labels=data.labels,
+        image_options=images,
+        table_options=TableOptions(**data.tables),
+        preparation=known and (replace(known, classes=None) if flags.outputs else known),
+        class_count=class_count(model.outputs),
     )
+    _check_file(file, replace(data, labels=samples.labels), resume, isinstance(source, Path))
     run = partial(_fingerprint, flags, data)
     earlier = _partial_of(file) if file and resume and _partial_of(file).exists() else None
 
     show_activity("Compiling")
     with ExitStack() as cleanup:
         folder = next(x for x in file.absolute().parents if x.is_dir()) if file else None
-        predictions = Predictions(folder, cleanup)
+        predictions = Predictions(folder, cleanup, is_binary)
         if earlier:
             predictions.read_partial(earlier, run())
         work = chunks(samples, model.types, size, data.limit)
@@ -83,8 +118,11 @@ def predict(
             recipe = partial(_Worker, flags, Parcel(_files_of(flags)))
             workers = started(placement, recipe, flags.threads, model.backend == "cuda", log)
             answers = cleanup.enter_context(workers).map("predict", work)
+        answers = checked(answers)
+        if known and known.classes and not flags.outputs:
+            answers = (with_classes(answer, known) for answer in answers)
         with _keeping(predictions, file, run):
-            rate = _gather(checked(answers), predictions, file)
+            rate = _gather(answers, predictions, file)
     if earlier:
         earlier.unlink()
 
@@ -93,8 +131,8 @@ def predict(
     report.add_tensors(
         "outputs", {n: TensorType(x.dtype, x.shape) for n, x in predictions.outputs.items()}
     )
-    if predictions.right is not None:
-        share = 100 * predictions.right / predictions.count
+    if predictions.right is not None and (labelled := predictions.count - predictions.unlabelled):
+        share = 100 * predictions.right / labelled
         report.add("Accuracy", [f"{share:.2f}% ({predictions.right:,} right)"], accuracy=share)
     if rate:
         report.add("Speed", [f"{rate:,.0f} samples/s"], samples_per_second=rate)
@@ -145,7 +183,9 @@ def _from_job(job: Job, flags: ModelFlags, data: DataFlags) -> tuple[ModelFlags,
     dataset = Dataset(job, split, path) if split.dataset else None
     if not flags.outputs and not data.labels and has_classes(dataset or path, job.labels):
         data = replace(data, labels=job.labels if job.loss != "squared_error" else None)
-    return flags, replace(data, path=path), dataset or path
+    own = {"encoding": split.encoding, "decimal": split.decimal} if data.path is None else {}
+    tables = {key: value for key, value in own.items() if value} | data.tables
+    return flags, replace(data, path=path, tables=tables), dataset or path
 
 
 def _open(flags: ModelFlags) -> _Model:
@@ -158,16 +198,33 @@ def _open(flags: ModelFlags) -> _Model:
             raise UsageError(stateful)
         predictor = Predictor(Compiled.from_bundle(bundle, flags.threads), wanted)
         outputs = [signature.output_types[name] for name in wanted or signature.outputs]
-        return _Model(signature.input_types, outputs, bundle.build.backend, predictor)
+        known = Preparation.parse(bundle.build.options.preparation)
+        return _Model(signature.input_types, outputs, bundle.build.backend, predictor, known)
     model = open_model(flags)
     if model.state.keys() - {NEXT_COUNTER}:
         raise UsageError(stateful)
     unified = model.unified()
     draft = unified.draft()
     outputs = [output.type for output in draft.outputs.values()] if draft else []
-    predictor = Predictor(Specialising(model, compiler_for(flags, model)))
+    shelf = Shelf(flags.path, flags)
+    shelf.reads_too(model.companions)
+    predictor = Predictor(Specialising(model, compiler_for(flags, model), shelf=shelf))
     types = {name: type for name, type in unified.types.items() if name not in model.state.values()}
-    return _Model(types, outputs, flags.backend_name, predictor)
+    return _Model(
+        types, outputs, flags.backend_name, predictor, Preparation.parse(model.preparation)
+    )
+
+
+def _served(url: str, flags: ModelFlags) -> _Model:
+    if given := flags.given().keys() - {"outputs"}:
+        raise UsageError(
+            f"a served model is compiled already, so {spelled(min(given))} does not apply"
+        )
+    remote = RemoteModel(url, str(flags.path), os.environ.get("GLOWPY_TOKEN"))
+    check_names(wanted := flags.outputs or (), remote.types["outputs"], "output")
+    outputs = [remote.types["outputs"][name] for name in wanted or remote.types["outputs"]]
+    known = Preparation.parse(remote.preparation)
+    return _Model(remote.types["inputs"], outputs, "cpu", Predictor(remote, wanted), known)
 
 
 def _batch_size(model: _Model, wanted: int | None) -> int:
@@ -214,7 +271,11 @@ def _check_file(file: Path | None, data: DataFlags, resume: bool, reads_folder: 
         raise UsageError(f"-o {file} must be a file whose name ends in {', '.join(SUFFIXES)}")
     elif data.path:
         own, read = file.resolve(), data.path.resolve()
-        is_within = reads_folder and own.is_relative_to(read) and own.suffix.lower() != ".csv"
+        is_within = (
+            reads_folder
+            and own.is_relative_to(read)
+            and (own.suffix.lower() != ".csv" or files_of(read)[0].suffix.lower() in rows.SUFFIXES)
+        )
         if is_within or own == read or (read.name and own.match(str(read))):
             raise UsageError(f"-o {file} would be among the samples; name another file")
 

@@ -2,7 +2,7 @@
 
 import shlex
 import sys
-import time
+from collections.abc import Mapping
 from pathlib import Path
 
 import click
@@ -12,14 +12,16 @@ from glowpy.jobs.history import History
 from glowpy.jobs.job import read_job
 from glowpy.jobs.training import Training
 from glowpy.jobs.workers import Placement
-from glowpy.support.progress import show_activity
+from glowpy.support.progress import Ticker, show_activity
 from glowpy.support.text import counted, visible
 
 _BARS = "▁▂▃▄▅▆▇█"
 
 
-def train(path: Path, resume: bool, placement: Placement | None) -> Report:
-    job = read_job(path)
+def train(
+    path: Path, settings: Mapping[str, str], resume: bool, placement: Placement | None
+) -> Report:
+    job = read_job(path, settings)
     show_activity("Preparing")
     training = Training(job, placement, log, Ticker())
     training.run(resume)
@@ -28,7 +30,7 @@ def train(path: Path, resume: bool, placement: Placement | None) -> Report:
     report.fields.update(steps=max(training.history.losses, default=0))
     loss = training.history.latest.get("loss")
     report.add("Loss", _curve(training.history), loss=loss)
-    results = training.evaluations.latest
+    results = training.evaluation
     lines = [f"{visible(name)} {value:.4g}" for name, value in results.items()]
     report.add("Evaluation", lines, evaluation={name: finite(x) for name, x in results.items()})
     report.add("Written to", [str(job.folder)], folder=str(job.folder), model=str(job.model))
@@ -41,17 +43,6 @@ def log(line: str) -> None:
     click.echo(visible(line), err=True)
 
 
-class Ticker:
-    """Shows activity ten times a second at most, as steps may be far quicker than a terminal."""
-
-    _shown_at = 0.0
-
-    def __call__(self, activity: str) -> None:
-        if (now := time.monotonic()) > self._shown_at + 0.1:
-            self._shown_at = now
-            show_activity(visible(activity))
-
-
 def _curve(history: History) -> list[str]:
     losses = [loss for _, loss in history.smoothed(40)]
     if not losses:
@@ -59,4 +50,7 @@ def _curve(history: History) -> list[str]:
     low, span = min(losses), max(losses) - min(losses) or 1
     bars = "".join(_BARS[round((loss - low) / span * (len(_BARS) - 1))] for loss in losses)
     can_draw = "utf" in (sys.stdout.encoding or "").lower()
-    return [f"{losses[0]:.4g} {bars if can_draw else 'to'} {losses[-1]:.4g}"]
+    steps = len(history.losses) // len(losses)
+    last = f", as means of about {steps:,} steps; the last step's is {history.latest['loss']:.4g}"
+    last *= len(history.losses) > len(losses)
+    return [f"{losses[0]:.4g} {bars if can_draw else 'to'} {losses[-1]:.4g}{last}"]

@@ -8,13 +8,16 @@ const SMALLEST_LEGIBLE_SCALE = 0.35;
 const MOST_DETAILS = 20;
 
 function graphView(section) {
-  const panes = [graphPane("As loaded", facts.before), graphPane("Optimised", facts.after)];
+  const panes = [
+    graphPane("As loaded", counted(facts.nodeCount, "node"), facts.before),
+    graphPane("Optimised", counted(facts.steps.length, "kernel"), facts.after),
+  ];
   section.append(...panes.map((pane) => pane.element));
   for (const pane of panes) pane.start();
   return () => panes.forEach((pane) => reveal(pane.scroller, { sideways: true }));
 }
 
-function graphPane(title, boxes) {
+function graphPane(title, count, boxes) {
   const drawing = layOut(boxes);
   const unlabelled = new Set();
   const viewBox = `0 0 ${drawing.width} ${drawing.height}`;
@@ -82,7 +85,7 @@ function graphPane(title, boxes) {
     "div",
     { class: "bar" },
     html("h2", {}, title),
-    html("span", { class: "muted grow" }, census(boxes)),
+    html("span", { class: "muted grow" }, count),
     button("−", "Zoom out (Ctrl and the wheel)", () => zoom(scale / 1.5)),
     button("+", "Zoom in (Ctrl and the wheel)", () => zoom(scale * 1.5)),
     button("Fit", "Show the whole graph", () => zoom(fitted())),
@@ -101,21 +104,6 @@ function panByDragging(picture, scroller) {
     // The click at the end of a drag then goes to the picture, and selects nothing.
     if (distance > DRAG_PIXELS) picture.setPointerCapture(pointerId);
   });
-}
-
-function census(boxes) {
-  const within = (list) =>
-    list.flatMap((box) => [box, ...Object.values(box.bodies).flatMap(within)]);
-  const nouns = { kernel: "kernel", operator: "operator", view: "view", control: "block" };
-  const all = within(boxes);
-  const counts = Object.entries(nouns).map(([kind, noun]) => [
-    all.filter((b) => b.kind === kind).length,
-    noun,
-  ]);
-  return counts
-    .filter(([count]) => count)
-    .map(([count, noun]) => counted(count, noun))
-    .join(", ");
 }
 
 // `top` is where this drawing lies in the whole. Each box joins `unlabelled`.

@@ -52,6 +52,18 @@ function nodeEntry(node) {
   return entry(name, cut(operators.join(", "), 24), () => selection.set([node]));
 }
 
+// As plain text, so that a name can be copied for --output or trainable.
+function nodeSections(node) {
+  return facts.nodes[node].sections.map(([heading, lines]) =>
+    html(
+      "dl",
+      { class: "facts" },
+      html("dt", { class: "muted" }, heading),
+      ...lines.map((line) => html("dd", {}, line)),
+    ),
+  );
+}
+
 function showTrail() {
   const trail = document.getElementById("trail");
   trail.replaceChildren();
@@ -92,7 +104,7 @@ function showTrail() {
       html("h2", { class: "grow" }, "Following"),
       button("Clear", "Escape", () => selection.set([])),
     ),
-    selection.nodes.map(nodeEntry),
+    selection.nodes.flatMap((node) => [nodeEntry(node), ...nodeSections(node)]),
     html("h2", {}, "Kernels"),
     steps.length ? steps.map(stepEntry) : html("p", { class: "muted" }, noKernel),
     html("h2", {}, "Passes"),
@@ -121,7 +133,7 @@ function start() {
   document.title = `${facts.name} - glowpy report`;
   document.getElementById("name").textContent = facts.name;
   document.getElementById("figures").textContent = [
-    `${counted(facts.passes[0].size, "node")} in ${counted(facts.steps.length, "step")}`,
+    `${counted(facts.nodeCount, "node")} in ${counted(facts.steps.length, "kernel")}`,
     `arena ${bytesText(facts.arena.size)}`,
     isTimed ? timeText(totalTime) : "not timed",
   ].join(" · ");

@@ -15,6 +15,7 @@ from glowpy.errors import UnsupportedError
 from glowpy.graph import Array, Constant, DType, Function, Module, TensorType, Value
 from glowpy.loader.files import LARGEST_MESSAGE
 from glowpy.loaders.onnx.export.graph import Graph, OnnxNode
+from glowpy.loaders.onnx.model import PREPARATION_KEY
 from glowpy.ops.arrays.storage import bit_width
 from glowpy.support.files import write_file, write_files
 
@@ -37,6 +38,8 @@ def write_model(module: Module, path: Path) -> None:
         opset_imports=[helper.make_opsetid("", serialiser.opset)],
     )
     model.ir_version = helper.find_min_ir_version_for(list(model.opset_import))
+    if module.preparation:
+        helper.set_model_props(model, {PREPARATION_KEY: module.preparation})
     weights = serialiser.weights
     if sum(array.nbytes for array in weights.values()) <= _MOST_EMBEDDED_BYTES:
         for name, array in weights.items():
