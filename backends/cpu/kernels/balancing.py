@@ -13,7 +13,7 @@ import numpy as np
 
 from glowpy import ops
 from glowpy.backends.cpu.codegen.emitter import Span
-from glowpy.backends.cpu.codegen.maths.floats import at_least, at_most, bits_of, clamp
+from glowpy.backends.cpu.codegen.maths.floats import at_least, bits_of, clamp
 from glowpy.backends.cpu.codegen.memory import Pointer
 from glowpy.backends.cpu.codegen.reduction import Reduction
 from glowpy.backends.cpu.codegen.vector import Vector
@@ -100,10 +100,11 @@ def balance_row(source: Pointer, scales: Pointer, length: int, row: Pointer, pad
     for at, span in e.vectors(padded + 1 - length, lanes):
         (row + (length + at)).store(Vector.constant(e, 0, FLOAT32, lanes), span)
 
-    # The largest element bounds the norm, also where the squares have overflowed or vanished.
     largest = peak.result().view(FLOAT32)
     norm = (squares.result() * (1 / length)).intrinsic("sqrt")
-    norm = at_most(at_least(norm, largest / _LARGEST_ACTIVATION), largest)
+    # Where the squares overflow or vanish, take what a normal distribution would give.
+    has_squares = (largest > 2.0**-60) & (largest < 2.0**50)
+    norm = has_squares.select(at_least(norm, largest / _LARGEST_ACTIVATION), largest / 4)
     norm = clamp(norm * math.sqrt(2), 2.0**-126, 2.0**126)
     scale = (bits_of(norm) & _EXPONENT).view(FLOAT32)
     factor = (1 / scale).resized(lanes)
