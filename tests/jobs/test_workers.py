@@ -113,6 +113,12 @@ def test_two_nodes_give_one_workers_results_though_workers_die(cli, cluster):
     assert "A worker died" in cluster.run(line, KILL_AT=5000, KILL_NODE=1)
     assert Path("shared.npz").read_bytes() == Path("alone.npz").read_bytes()
 
+    with Path("job.ini").open("a") as job:
+        job.write("[Search]\nlearning_rate = 0.001..0.1 log\n")
+    cluster.run("tune job.ini --trials 3 --workers 2")
+    assert sorted(column("shared/search/trials.csv", "trial")) == [0, 1, 2]
+    assert Path("shared/search/best/model.onnx").exists()
+
 
 @needs_ray
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
