@@ -73,6 +73,21 @@ def test_odd_sizes_with_an_epilogue_on_any_number_of_threads(cpu, seed, monkeypa
 
 
 @on_zen
+@pytest.mark.parametrize("seed", range(8))
+def test_windows_with_strides_dilations_and_padding(cpu, seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    rank, channels = 1 + seed % 3, int(rng.choice([19, 32, 70]))
+    size, dilations = (tuple(map(int, rng.integers(1, top, rank))) for top in (4, 3))
+    pads = tuple((int(a), int(b)) for a, b in rng.integers(0, 3, (rank, 2)))
+    op = Convolution(Window.of(size, strides=(2,) * rank, dilations=dilations, pads=pads))
+    length = Symbol("length", 6, 40)
+    shape = (2, *[9] * (rank - 1), length.dim if seed < 4 else 40, channels)
+    monkeypatch.setattr(pairing, "_WORTHWHILE", 9)
+    function = function_of(lambda x: op(x, weight(*size, channels, 75)), shape)
+    assert is_paired(checked(function, cpu, [{length: n} for n in (6, 40)]))
+
+
+@on_zen
 def test_it_follows_a_norm_in_a_chain(cpu, monkeypatch):
     monkeypatch.setattr(pairing, "_WORTHWHILE", 2)
 

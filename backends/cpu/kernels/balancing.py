@@ -7,12 +7,15 @@ column's. An activation is multiplied by the former, and divided by the norm of 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from glowpy import ops
 from glowpy.backends.cpu.codegen.emitter import Span
+from glowpy.backends.cpu.codegen.index import Index
 from glowpy.backends.cpu.codegen.maths.floats import at_least, bits_of, clamp
 from glowpy.backends.cpu.codegen.memory import Pointer
 from glowpy.backends.cpu.codegen.reduction import Reduction
@@ -82,7 +85,17 @@ def _inverse(x: Array) -> Array:
     return np.divide(1, x, out=np.zeros_like(x), where=x != 0)
 
 
-def balance_row(source: Pointer, scales: Pointer, length: int, row: Pointer, padded: int) -> None:
+class Piece(NamedTuple):
+    """Neighbouring activations, and their place in a row."""
+
+    source: Pointer
+    start: Index
+    length: int
+
+
+def balance_row(
+    pieces: Iterable[Piece], scales: Pointer, length: int, row: Pointer, padded: int
+) -> None:
     """Write `padded` balanced activations to `row`, and behind them its term and its scale.
 
     The term is the sum of the products of the first two elements of each three.
@@ -92,11 +105,12 @@ def balance_row(source: Pointer, scales: Pointer, length: int, row: Pointer, pad
     whole = Span.whole(3 * lanes)
     peak = Reduction(e, ops.maximum, INT32, 4 * lanes)
     squares = Reduction(e, ops.add, FLOAT32, 4 * lanes)
-    for at, span in e.vectors(length, 4 * lanes, narrow=lanes):
-        x = (source + at).load(span) * (scales + at).load(span)
-        (row + at).store(x, span)
-        peak.add(bits_of(abs(x)), span)
-        squares.add(x * x, span)
+    for source, start, count in pieces:
+        for at, span in e.vectors(count, 4 * lanes, narrow=lanes):
+            x = (source + at).load(span) * (scales + (start + at)).load(span)
+            (row + (start + at)).store(x, span)
+            peak.add(bits_of(abs(x)), span)
+            squares.add(x * x, span)
     for at, span in e.vectors(padded + 1 - length, lanes):
         (row + (length + at)).store(Vector.constant(e, 0, FLOAT32, lanes), span)
 

@@ -1,9 +1,10 @@
-"""Matrix products by Winograd's inner product, for cores whose adders would otherwise idle.
+"""Products and convolutions by Winograd's inner product, for cores whose adders would be idle.
 
     a0*b0 + a1*b1 = (a0 + b1) * (a1 + b0) - a0*a1 - b0*b1
 
 The last term is summed when compiling, once for each column, and the one before it once for each
-row, while a block of rows is balanced and copied to scratch memory.
+row, while a block of rows is balanced and copied to scratch memory. A convolution's row is its
+whole window.
 """
 
 from __future__ import annotations
@@ -16,29 +17,33 @@ import numpy as np
 
 from glowpy.backends.cpu.codegen.dots import Paired
 from glowpy.backends.cpu.codegen.emitter import Counter, Span
-from glowpy.backends.cpu.codegen.index import Index, equals, least, remaining
+from glowpy.backends.cpu.codegen.index import Index, equals, least, ravel, remaining
 from glowpy.backends.cpu.codegen.memory import CACHE_LINE, Pointer
 from glowpy.backends.cpu.codegen.vector import Vector
-from glowpy.backends.cpu.kernels.balancing import Scales, balance_row, scales_of
+from glowpy.backends.cpu.kernels.balancing import Piece, Scales, balance_row, scales_of
 from glowpy.backends.cpu.kernels.base import has_contiguous_rows
 from glowpy.backends.cpu.kernels.function import KernelEmitter
 from glowpy.backends.cpu.kernels.packing import Packing
 from glowpy.backends.cpu.kernels.products import Gemm, GemmEmitter, Run, sliding_window
+from glowpy.backends.cpu.kernels.taps import Taps
 from glowpy.backends.cpu.kernels.tensor import Tensor
 from glowpy.backends.cpu.kernels.tiles import RegisterTile, choose_tile, with_cold_weights
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Array, Constant, Value, dims
 from glowpy.graph.types import FLOAT32
 from glowpy.ops.views import Layout
+from glowpy.ops.windows import product_depth
 from glowpy.passes.constants import compact_array
 from glowpy.support import mapped
 
 _STEP = Paired().depth
 _LINE = CACHE_LINE // FLOAT32.itemsize
 _LONGEST_SUM = 64
+# The step outruns L2, so a part of a panel must stay in L1.
+_PART_BYTES = 36 << 10
 # With fewer, the time goes in reading the weights.
 _FEWEST_ROWS = 16
-_FEWEST_BLOCK_ROWS = 64
+_FEWEST_BLOCK_ROWS = 128
 # The rounding is a little worse, so the estimate must be clearly better.
 _WORTHWHILE = 0.96
 _CYCLES_PER_BALANCED_VECTOR = 4
@@ -56,7 +61,7 @@ class PairedGemm(Gemm):
 
     @property
     def depth(self) -> int:
-        return dims.fixed(self.anchor.operands[0].shape[-1])
+        return dims.fixed(product_depth(self.anchor))
 
     @property
     def steps(self) -> int:
@@ -91,17 +96,22 @@ def plan_paired(plain: Gemm, right: Value, target: Target) -> tuple[Gemm, Value]
     anchor, array = plain.anchor, compact_array(right)
     if not target.has_spare_adders or array is None or plain.group.most_scratch != dims.UNBOUNDED:
         return None
-    is_one_matrix = array.shape[-2:] == right.shape[-2:] and set(array.shape[:-2]) <= {1}
-    if not is_one_matrix or plain.groups > 1 or sliding_window(anchor.op):
+    depth, width = product_depth(anchor), right.shape[-1]
+    is_one_matrix = (
+        array.shape[-1] == width and array.size == depth * width and not plain.batch_axes
+    )
+    if not is_one_matrix or plain.groups > 1:
         return None
     if {anchor.result.dtype, *(x.dtype for x in anchor.operands)} != {FLOAT32}:
         return None
-    weights = array.reshape(array.shape[-2:])
-    rows, (depth, width) = dims.upper_bound(plain.rows), array.shape[-2:]
-    if rows < _FEWEST_ROWS:
+    rows = dims.upper_bound(plain.rows)
+    if rows < _FEWEST_ROWS or not array.size:
         return None
+    weights = array.reshape(-1, array.shape[-1])
+    depth, width = weights.shape
     tile = choose_tile(target, FLOAT32, plain.rows, depth, width, dot=Paired())
-    vectors = depth / target.lanes(FLOAT32)
+    channels = dims.fixed(anchor.operands[0].shape[-1])
+    vectors = depth // channels * -(-channels // target.lanes(FLOAT32))
     balancing = rows * (vectors * _CYCLES_PER_BALANCED_VECTOR + _CYCLES_PER_BALANCED_ROW)
     paired, direct = (
         with_cold_weights(each.cycles(rows, depth, width), weights.nbytes)
@@ -113,7 +123,8 @@ def plan_paired(plain: Gemm, right: Value, target: Target) -> tuple[Gemm, Value]
     # A block's balanced rows should stay in cache, unless they would be too few for the weights.
     most_rows = max(_FEWEST_BLOCK_ROWS, target.l2_bytes // 2 // (depth * FLOAT32.itemsize))
     block = max(1, -(-min(rows, most_rows) // tile.rows)) if plain.block > 1 else 1
-    fewest = -(-depth // (_LONGEST_SUM * _STEP))
+    longest = min(_LONGEST_SUM, _PART_BYTES // (_STEP * tile.columns * FLOAT32.itemsize))
+    fewest = -(-depth // (longest * _STEP))
     parts = min(range(fewest, fewest + 1 + fewest // 8), key=partial(_steps, depth))
     packing = Packing(tile.columns, _STEP)
     kernel = PairedGemm(plain.group, (), tile, packing, block, parts, prefetches=block > 1)
@@ -172,14 +183,23 @@ class _PairedEmitter(GemmEmitter):
         start = self.k.scratch + self.kernel.waiting_bytes
         return start.view(FLOAT32) + row * self.kernel.row_length
 
+    def _pieces(self, row: Index) -> Iterator[Piece]:
+        op, channels = self.kernel.anchor.op, dims.fixed(self.left.layout.shape[-1])
+        if not (window := sliding_window(op)):
+            yield Piece(self.locate(self.left, 0, row), 0, channels)
+            return
+        taps = Taps(self.k, op, row)
+        for tap in self.k.loops([(0, size) for size in window.size]):
+            yield Piece(taps.pixel(tap), ravel(tap, window.size) * channels, channels)
+
     def shares(self) -> Iterator[tuple[list[Index], Index, Index]]:
         k, kernel = self.k, self.kernel
         ready, height = Counter(k, -1, k.index_type), self.block * self.tile.rows
 
         def balance(inner: KernelEmitter, source: Index, row: Index) -> None:
             own = _PairedEmitter(kernel, inner)
-            place, scales = own.locate(own.left, 0, source), inner.inputs[1].pointer
-            balance_row(place, scales, kernel.depth, own._balanced(row), kernel.padded_depth)
+            pieces, scales = own._pieces(source), inner.inputs[1].pointer
+            balance_row(pieces, scales, kernel.depth, own._balanced(row), kernel.padded_depth)
 
         for (batch, block, panel), first, last in super().shares():
             for _ in k.unless(equals(ready.value, block)):

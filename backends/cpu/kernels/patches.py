@@ -14,13 +14,9 @@ from llvmlite import ir
 from glowpy.backends.cpu.codegen.emitter import I8, I32
 from glowpy.backends.cpu.codegen.index import (
     Index,
-    Truth,
     all_of,
-    dot,
-    is_within,
     least,
     ravel,
-    unravel,
 )
 from glowpy.backends.cpu.codegen.memory import Pointer
 from glowpy.backends.cpu.kernels.base import has_contiguous_rows
@@ -34,6 +30,7 @@ from glowpy.backends.cpu.kernels.products import (
     rows_of,
     sliding_window,
 )
+from glowpy.backends.cpu.kernels.taps import Taps
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Value, dims
 from glowpy.graph.types import BYTES
@@ -117,32 +114,22 @@ class _PatchEmitter(GemmEmitter):
         return self.k.scratch.view(self.left.pointer.dtype) + turn * self.kernel.patch_bytes
 
     def _gather(self, window: Window, row: Index, turn: Index) -> None:
-        k, x, op = self.k, self.left, self.kernel.anchor.op
-        assert isinstance(op, Convolution)
-        image, *position = unravel(row, k.output.shape[:-1])
-        axes = zip(position, window.strides, window.pads, strict=True)
-        corner = [at * stride - k.dim(before) for at, stride, (before, _) in axes]
-        start, channels = x.at([image, *corner, 0]), dims.fixed(x.layout.shape[-1])
-        gaps = [gap * step for gap, step in zip(window.dilations, x.strides[1:-1], strict=True)]
+        k, taps = self.k, Taps(self.k, self.kernel.anchor.op, row)
+        channels = dims.fixed(self.left.layout.shape[-1])
 
-        def is_inside(tap: list[Index]) -> Truth:
-            seen = zip(corner, tap, window.dilations, x.shape[1:-1], strict=True)
-            return all_of([is_within(at + n * gap, extent) for at, n, gap, extent in seen])
+        def place(tap: list[Index]) -> Pointer:
+            return self._patch(turn) + ravel(tap, window.size) * channels
 
-        is_whole: Truth = True
-        if window.is_padded:
-            is_whole = is_inside([0] * window.rank) & is_inside([n - 1 for n in window.size])
+        corners = [0] * window.rank, [n - 1 for n in window.size]
+        is_whole = all_of(list(map(taps.is_inside, corners)))
         for _ in k.when(is_whole):
-            run = window.size[-1] if gaps[-1] == channels else 1
+            gap = window.dilations[-1] * self.left.strides[-2]
+            run = window.size[-1] if gap == channels else 1
             for tap in k.loops([(0, n) for n in (*window.size[:-1], window.size[-1] // run)]):
-                place = self._patch(turn) + ravel(tap, window.size) * channels
-                _copy(place, start + dot(tap, gaps), run * channels)
+                _copy(place(tap), taps.pixel_inside(tap), run * channels)
         for _ in k.unless(is_whole):
             for tap in k.loops([(0, n) for n in window.size]):
-                pixel = (start + dot(tap, gaps)).or_else(
-                    k.padding(x, op.fill), unless=is_inside(tap)
-                )
-                _copy(self._patch(turn) + ravel(tap, window.size) * channels, pixel, channels)
+                _copy(place(tap), taps.pixel(tap), channels)
 
 
 def _copy(destination: Pointer, source: Pointer, count: int) -> None:

@@ -19,13 +19,10 @@ from glowpy.backends.cpu.codegen.emitter import Span
 from glowpy.backends.cpu.codegen.formats import register_type
 from glowpy.backends.cpu.codegen.index import (
     Index,
-    all_of,
     ceil_divide,
     choose,
-    dot,
     equals,
     greatest,
-    is_within,
     least,
     ravel,
     remaining,
@@ -36,6 +33,7 @@ from glowpy.backends.cpu.codegen.vector import Vector
 from glowpy.backends.cpu.kernels.base import CpuKernel, has_contiguous_rows, has_short_epilogue
 from glowpy.backends.cpu.kernels.function import KernelEmitter
 from glowpy.backends.cpu.kernels.packing import Packing
+from glowpy.backends.cpu.kernels.taps import Taps
 from glowpy.backends.cpu.kernels.tensor import Tensor
 from glowpy.backends.cpu.kernels.tiles import Prefetch, RegisterTile, Tile, choose_tile
 from glowpy.backends.cpu.targets.target import Target
@@ -362,12 +360,12 @@ class GemmEmitter:
     ) -> Iterator[Run]:
         x = self.left
         channels = x.layout.shape[-1] // self.kernel.groups
-        first_channel = group * self.k.dim(channels) * x.strides[-1]
+        first_channel = group * self.k.dim(channels)
         if window := sliding_window(self.kernel.anchor.op):
-            yield from self._taps(window, rows, x.pointer + first_channel, channels, part)
+            yield from self._taps(window, rows, first_channel, channels, part)
             return
         start, depth = part * self.part_length, self.tile.dot.depth
-        skipped = first_channel + start * (depth * x.strides[-1])
+        skipped = (first_channel + start * depth) * x.strides[-1]
         steps = remaining(self.steps, start, self.part_length)
         left_over = self.k.dim(channels % depth)
         if left_over != 0:  # The last part then ends in a short step.
@@ -376,20 +374,13 @@ class GemmEmitter:
         yield Run([self.locate(x, batch, row) + skipped for row in rows], start, steps, left_over)
 
     def _taps(
-        self, window: Window, rows: list[Index], origin: Pointer, channels: Dim, part: Index
+        self, window: Window, rows: list[Index], first_channel: Index, channels: Dim, part: Index
     ) -> Iterator[Run]:
         k, x = self.k, self.left
-        corners, starts = [], []
-        for row in rows:
-            image, *position = unravel(row, k.output.shape[:-1])
-            axes = zip(position, window.strides, window.pads, strict=True)
-            corners.append([at * stride - k.dim(before) for at, stride, (before, _) in axes])
-            starts.append(origin + dot([image, *corners[-1]], x.strides[:-1]))
-
+        windows = [Taps(k, self.kernel.anchor.op, row, first_channel) for row in rows]
         counts, length = list(window.size), k.dim(channels)
         gap = x.layout.strides[-2] * window.dilations[-1]
-        op, depth = self.kernel.anchor.op, self.tile.dot.depth
-        assert isinstance(op, Convolution)
+        depth = self.tile.dot.depth
         are_adjacent = not window.is_padded and gap == channels * x.layout.strides[-1]
         is_one_run = _packs_rows_of_taps(self.kernel.anchor, depth)
         if is_one_run or (are_adjacent and channels % depth == 0):
@@ -400,13 +391,7 @@ class GemmEmitter:
             ranges[0] = (0, 1)
         for first, *others in k.loops(ranges):
             tap = [first + part, *others]
-            shifts = [at * dilation for at, dilation in zip(tap, window.dilations, strict=True)]
-            offset = dot(shifts, x.strides[1:-1])
-            pixels = [start + offset for start in starts]
-            for row, corner in enumerate(corners if window.is_padded else ()):
-                seen = zip(corner, shifts, x.shape[1:-1], strict=True)
-                inside = all_of([is_within(at + shift, extent) for at, shift, extent in seen])
-                pixels[row] = pixels[row].or_else(k.padding(x, op.fill), unless=inside)
+            pixels = [taps.pixel(tap) for taps in windows]
             start = ravel(tap, counts) * ceil_divide(length, depth)
             yield Run(pixels, start, length // depth, length % depth)
 

@@ -26,6 +26,8 @@ _MOST_UNROLLED = 4
 _USUAL_ROWS = Symbol("rows", 1, 256).dim
 # What one core gets of main memory, in a server or a laptop.
 _MEMORY_BYTES_PER_CYCLE = 8
+# A panel streams from L2 at this rate, or at half a vector a cycle, while the next one arrives.
+_L2_WORDS_PER_CYCLE = 6
 _PLAIN = Dot()
 
 
@@ -58,7 +60,7 @@ class Tile:
         step = max(
             self.rows * self.vectors * self.dot.registers / 2,
             self.dot.latency,
-            self.vectors * 2,  # a panel streams from L2 at half a vector a cycle
+            self.vectors * max(2, self.lanes / _L2_WORDS_PER_CYCLE),
         )
         # Loads overlap with arithmetic, but not perfectly, so fewer are better.
         step += (self.rows + self.vectors) * self.dot.registers**2 / 8
