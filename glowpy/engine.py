@@ -136,6 +136,19 @@ class Engine(ABC):
         """
         raise NotImplementedError
 
+    def bind(
+        self, weights: Array | None, mutable: Array, arena: Array, threads: int
+    ) -> Callable[..., None]:
+        """For many runs in these regions: `run` with no arguments, or `run_in_place` with two."""
+
+        def run(*tensors: Sequence[Array | None]) -> None:
+            if tensors:
+                self.run_in_place(weights, mutable, arena, threads, *tensors)
+            else:
+                self.run(weights, mutable, arena, threads)
+
+        return run
+
     def embedded_weights(self, size: int) -> Array:
         """The constant region that is inside the code, for as long as this engine lives."""
         raise BundleError("this backend embeds no weights")

@@ -101,7 +101,7 @@ class Compiled(Runnable):
         try:
             if isinstance(workspace, HostWorkspace):
                 arrays = as_arrays(self.input_types, inputs)
-                outputs = workspace.run(self._shared.weights, arrays, self.threads, on_step)
+                outputs = workspace.run(arrays, on_step)
             else:
                 assert self._shared.weights is not None
                 arrays = as_arrays(self.input_types, inputs, host_or_device_array)
@@ -145,7 +145,9 @@ class Compiled(Runnable):
                 resident[...] = mapped
                 self._shared.weights = resident
             in_place = engine.code is not None and engine.code.takes_addresses and not is_timed
-            workspace = HostWorkspace(signature, memory, engine, in_place)
+            workspace = HostWorkspace(
+                signature, memory, engine, self._shared.weights, self.threads, in_place
+            )
         memory.workspaces[self] = workspace
         return workspace
 

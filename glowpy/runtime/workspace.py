@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from glowpy.spelling import Blank, spelled
 _REMEMBERED_SHAPES = 1024
 # Copying a smaller tensor takes less time than Python needs to find its address.
 _LEAST_IN_PLACE = 1 << 15
+_shape_and_type = attrgetter("shape", "dtype")
 NO_SIZE = 2**31 - 1
 """From here up, a data-dependent size comes from data that is wrong, and no bound would help."""
 
@@ -64,7 +66,7 @@ class Workspace:
     def views_for(self, arrays: Sequence[Array]) -> Views:
         """The tensors at the sizes of these inputs, which are written into their slots."""
         # Checking the arrays takes longer than a small model runs, so it is done once per shape.
-        key = tuple([(array.shape, array.dtype) for array in arrays])
+        key = tuple(map(_shape_and_type, arrays))
         views = self._views.get(key)
         if views is None:
             if len(self._views) >= _REMEMBERED_SHAPES:
@@ -115,31 +117,40 @@ class Workspace:
 
 class HostWorkspace(Workspace):
     def __init__(
-        self, signature: Signature, memory: Memory, engine: Engine, in_place: bool
+        self,
+        signature: Signature,
+        memory: Memory,
+        engine: Engine,
+        weights: Array | None,
+        threads: int,
+        in_place: bool,
     ) -> None:
         """With `in_place`, the engine is given large tensors where they lie."""
-        mutable, self._arena = memory.regions(signature)
+        mutable, arena = memory.regions(signature)
         super().__init__(signature, mutable, _LEAST_IN_PLACE if in_place else math.inf)
-        self._engine, self._state = engine, memory.state
+        self._state = memory.state
+        self._run = engine.bind(weights, mutable, arena, threads)
+        self._run_in_steps = partial(engine.run, weights, mutable, arena, threads)
 
     def run(
-        self,
-        weights: Array | None,
-        arrays: list[Array],
-        threads: int,
-        on_step: Callable[[Array, int], None] | None,
+        self, arrays: list[Array], on_step: Callable[[Array, int], None] | None
     ) -> dict[str, Array]:
         views, states = self.views_for(arrays), self._signature.states
         if states:
             arrays = list(map(self._own_if_state, views.inputs, arrays))
         if views.in_place:
-            outputs = self._run_in_place(weights, views, arrays, threads)
+            outputs = self._run_in_place(views, arrays)
         else:
-            for view, array in zip(views.inputs.values(), arrays, strict=True):
+            # Plain loops, as each comprehension or keyword costs as much as a call.
+            for view, array in zip(views.inputs.values(), arrays):  # noqa: B905
                 view[...] = array
-            report = on_step and partial(on_step, self.mutable)
-            self._engine.run(weights, self.mutable, self._arena, threads, report)
-            outputs = {name: view.copy() for name, view in self.output_views(views).items()}
+            if on_step:
+                self._run_in_steps(partial(on_step, self.mutable))
+            else:
+                self._run()
+            outputs = {}
+            for name, view in (views.outputs or self.output_views(views)).items():
+                outputs[name] = view.copy()
         if states:
             for (name, view), array in zip(views.inputs.items(), arrays, strict=True):
                 if name in states:
@@ -153,17 +164,13 @@ class HostWorkspace(Workspace):
         is_callers = name in self._signature.states and array is not self._state.get(name)
         return aligned_copy(array) if is_callers else array
 
-    def _run_in_place(
-        self, weights: Array | None, views: Views, arrays: list[Array], threads: int
-    ) -> dict[str, Array]:
-        # Plain loops, as each comprehension costs a call.
+    def _run_in_place(self, views: Views, arrays: list[Array]) -> dict[str, Array]:
         least = self.least_in_place
         inputs: list[Array | None] = []
         for view, array in zip(views.inputs.values(), arrays):  # noqa: B905
-            flags = array.flags
             if (
                 view.nbytes >= least
-                and flags.c_contiguous
+                and (flags := array.flags).c_contiguous
                 and flags.aligned
                 and array.dtype.isnative
             ):
@@ -175,7 +182,7 @@ class HostWorkspace(Workspace):
         for at, view in enumerate((views.outputs or {}).values()):
             if view.nbytes >= least:
                 outputs[at] = np.empty(view.shape, view.dtype)
-        self._engine.run_in_place(weights, self.mutable, self._arena, threads, inputs, outputs)
+        self._run(inputs, outputs)
         results = {}
         for (name, view), y in zip(self.output_views(views).items(), outputs):  # noqa: B905
             results[name] = view.copy() if y is None else y

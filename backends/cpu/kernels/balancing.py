@@ -19,7 +19,7 @@ from glowpy.backends.cpu.codegen.index import Index
 from glowpy.backends.cpu.codegen.maths.floats import at_least, bits_of, clamp
 from glowpy.backends.cpu.codegen.memory import Pointer
 from glowpy.backends.cpu.codegen.reduction import Reduction
-from glowpy.backends.cpu.codegen.vector import Vector
+from glowpy.backends.cpu.codegen.vector import Accumulator, Vector
 from glowpy.graph import Array
 from glowpy.graph.types import FLOAT32, INT32
 
@@ -93,16 +93,12 @@ class Piece(NamedTuple):
     length: int
 
 
-def balance_row(
+def measure_row(
     pieces: Iterable[Piece], scales: Pointer, length: int, row: Pointer, padded: int
 ) -> None:
-    """Write `padded` balanced activations to `row`, and behind them its term and its scale.
-
-    The term is the sum of the products of the first two elements of each three.
-    """
+    """Write `padded` activations times `scales` to `row`, and behind them a zero and its scale."""
     e = row.emitter
     lanes = e.target.lanes(FLOAT32)
-    whole = Span.whole(3 * lanes)
     peak = Reduction(e, ops.maximum, INT32, 4 * lanes)
     squares = Reduction(e, ops.add, FLOAT32, 4 * lanes)
     for source, start, count in pieces:
@@ -121,15 +117,27 @@ def balance_row(
     norm = has_squares.select(at_least(norm, largest / _LARGEST_ACTIVATION), largest / 4)
     norm = clamp(norm * math.sqrt(2), 2.0**-126, 2.0**126)
     scale = (bits_of(norm) & _EXPONENT).view(FLOAT32)
-    factor = (1 / scale).resized(lanes)
-
-    terms = [Reduction(e, ops.add, FLOAT32, lanes) for _ in range(3)]
-    for group in e.loop(0, padded, whole.lanes):
-        for first, term in zip(range(0, whole.lanes, lanes), terms, strict=True):
-            x, following = ((row + (group + first + n)).load(Span.whole(lanes)) for n in (0, 1))
-            leads = Vector.constant(e, (np.arange(lanes) + first) % 3 == 0, FLOAT32, lanes)
-            (row + (group + first)).store(x * factor, Span.whole(lanes))
-            term.add(x * factor * (following * (factor * leads)))
-    (row + padded).store(terms[0].result() + terms[1].result() + terms[2].result())
+    (row + (padded + 2)).store(1 / scale)
     # A row of zeros gives zeros, and one that is not finite gives NaN.
     (row + (padded + 1)).store(largest.equals(0).select(0, scale) + largest * 0)
+
+
+def balance_row(row: Pointer, padded: int) -> None:
+    """Divide a measured row by its scale, and put its term in place of the zero.
+
+    The term is the sum of the products of the first two elements of each three.
+    """
+    e = row.emitter
+    lanes = e.target.lanes(FLOAT32)
+    whole = Span.whole(lanes)
+    factor = (row + (padded + 2)).load(whole, stride=0)
+    terms = [Accumulator(factor.like(0)) for _ in range(3)]
+    for group in e.loop(0, padded, 3 * lanes):
+        for first, term in zip(range(0, 3 * lanes, lanes), terms, strict=True):
+            x, following = ((row + (group + first + n)).load(whole) for n in (0, 1))
+            leads = Vector.constant(e, (np.arange(lanes) + first) % 3 == 0, FLOAT32, lanes)
+            (row + (group + first)).store(x * factor, whole)
+            term.value = (x * factor).fma(following * (factor * leads), term.value)
+    total = Reduction(e, ops.add, FLOAT32, lanes)
+    total.add(terms[0].value + terms[1].value + terms[2].value)
+    (row + padded).store(total.result())

@@ -5,18 +5,20 @@ Either may look elements up in a table, so that a gather and the arithmetic behi
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from glowpy import ops
 from glowpy.backends.cpu.codegen.elementwise import Expression, code_size
 from glowpy.backends.cpu.codegen.formats import bits_type, register_type, rounded
 from glowpy.backends.cpu.codegen.index import Index
+from glowpy.backends.cpu.codegen.memory import Pointer
 from glowpy.backends.cpu.codegen.reduction import Reduction
 from glowpy.backends.cpu.codegen.vector import Vector
 from glowpy.backends.cpu.kernels.base import CpuKernel, has_contiguous_rows
 from glowpy.backends.cpu.kernels.function import KernelEmitter
 from glowpy.backends.cpu.kernels.indexing import checked_index, checked_indices
-from glowpy.backends.cpu.kernels.nests import Nest, Place
+from glowpy.backends.cpu.kernels.nests import Block, Nest, Place
 from glowpy.backends.cpu.kernels.tensor import Tensor
 from glowpy.graph import Function, Node, Placeholder, Value, dims
 from glowpy.graph.function import topological_order
@@ -28,6 +30,8 @@ from glowpy.ops.views import Broadcast, Layout
 
 # A lane that adds more terms than this does so in float64, as rounding errors would build up.
 _LONG_SUM = 4096
+# Rows with no more terms for each lane go in blocks, which then stay in L1.
+_BRIEF_ROW, _BLOCK = 12, 12
 
 
 @dataclass(frozen=True)
@@ -94,6 +98,11 @@ class _RowProgram:
 
     def emit(self) -> None:
         nest = self.nest
+        is_brief = nest.along_rows and nest.terms_per_lane <= _BRIEF_ROW
+        if is_brief and nest.neighbouring_rows >= 2 * _BLOCK and self.k.target.interleaving > 1:
+            for block in nest.blocks(_BLOCK):
+                self._emit_block(block)
+            return
         for first, rows in nest.runs():
             self.chosen = {
                 value: self._index(lookup, first)
@@ -107,6 +116,27 @@ class _RowProgram:
         known: dict[Value, Vector] = {}
         for together in self.passes:
             known = self._with_row_values(row, known | self._reduce(together, row, known))
+        self._finish_row(row, known)
+
+    def _emit_block(self, block: Block) -> None:
+        """Each pass goes over all the rows, so that none waits for its own horizontal step."""
+        kept: dict[Value, Pointer] = {}
+
+        def rows() -> Iterator[tuple[Index, dict[Value, Vector]]]:
+            for at in self.k.loop(0, block.count):
+                yield at, {value: (slots + at).load() for value, slots in kept.items()}
+
+        for together in self.passes:
+            for at, known in rows():
+                row = block.row(at)
+                more = self._with_row_values(row, known | self._reduce(together, row, known))
+                for value in [x for x in more if x not in known]:
+                    kept[value] = Pointer.to_stack(self.k, more[value].dtype, _BLOCK)
+                    (kept[value] + at).store(more[value])
+        for at, known in rows():
+            self._finish_row(block.row(at), known)
+
+    def _finish_row(self, row: Place, known: dict[Value, Vector]) -> None:
         output = self.k.output
         for place in self.nest.elements(row) if self.is_per_element else [row]:
             saved = {} if self.saved is None else {self.saved: self._load(output, place)}

@@ -8,12 +8,12 @@ very short, each lane holds a row of its own.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from glowpy.backends.cpu.codegen.elementwise import is_costly
 from glowpy.backends.cpu.codegen.emitter import Span
 from glowpy.backends.cpu.codegen.formats import register_type
-from glowpy.backends.cpu.codegen.index import Index, ceil_divide, dot
+from glowpy.backends.cpu.codegen.index import Index, ceil_divide, dot, remaining
 from glowpy.backends.cpu.codegen.memory import ONE, Pointer
 from glowpy.backends.cpu.kernels.base import lanes_for
 from glowpy.backends.cpu.kernels.function import KernelEmitter
@@ -46,6 +46,18 @@ class Place:
     span: Span
 
 
+@dataclass(frozen=True)
+class Block:
+    """Neighbouring rows."""
+
+    first: Place
+    count: Index
+
+    def row(self, at: Index) -> Place:
+        *outer, last = self.first.kept
+        return replace(self.first, kept=[*outer, last + at])
+
+
 class Nest:
     def __init__(self, k: KernelEmitter, group: Fused, tensors: Sequence[Tensor]) -> None:
         """`tensors` are all that the loops step through, the output first."""
@@ -72,6 +84,10 @@ class Nest:
         """How many elements of a row one lane takes, at most."""
         terms = dims.upper_bound(dims.product(self._reduced.sizes))
         return terms // self.lanes if self.along_rows else terms
+
+    @property
+    def neighbouring_rows(self) -> int:
+        return dims.upper_bound(self._kept.sizes[-1])
 
     def _memory_order(self) -> list[int]:
         """By the output's strides, or for a row program by those of its fullest input."""
@@ -128,6 +144,14 @@ class Nest:
             spans = k.vectors(last, self.lanes, piece * chunk, (piece + 1) * chunk, self._narrow)
             rows = (Place([*kept, at], start, span) for at, span in spans)
             yield Place([*kept, 0], start, ONE), rows
+
+    def blocks(self, height: int) -> Iterator[Block]:
+        """The same share, if vectors run along the rows, in blocks of up to so many."""
+        *outer, last = map(self._k.dim, self._kept.sizes)
+        start: list[Index] = [0] * len(self._reduced.sizes)
+        for *kept, piece in self._k.share([*outer, ceil_divide(last, height)]):
+            first = Place([*kept, piece * height], start, ONE)
+            yield Block(first, remaining(last, piece * height, height))
 
     def elements(self, row: Place) -> Iterator[Place]:
         k = self._k

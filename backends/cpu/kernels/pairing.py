@@ -20,7 +20,7 @@ from glowpy.backends.cpu.codegen.emitter import Counter, Span
 from glowpy.backends.cpu.codegen.index import Index, equals, least, ravel, remaining
 from glowpy.backends.cpu.codegen.memory import CACHE_LINE, Pointer
 from glowpy.backends.cpu.codegen.vector import Vector
-from glowpy.backends.cpu.kernels.balancing import Piece, Scales, balance_row, scales_of
+from glowpy.backends.cpu.kernels.balancing import Piece, Scales, balance_row, measure_row, scales_of
 from glowpy.backends.cpu.kernels.base import has_contiguous_rows
 from glowpy.backends.cpu.kernels.function import KernelEmitter
 from glowpy.backends.cpu.kernels.packing import Packing
@@ -47,7 +47,7 @@ _FEWEST_BLOCK_ROWS = 128
 # The rounding is a little worse, so the estimate must be clearly better.
 _WORTHWHILE = 0.96
 _CYCLES_PER_BALANCED_VECTOR = 4
-_CYCLES_PER_BALANCED_ROW = 80
+_CYCLES_PER_BALANCED_ROW = 50
 _STEPS_AT_ONCE = 16
 _LARGEST_WEIGHT = 2.0**10
 
@@ -73,7 +73,7 @@ class PairedGemm(Gemm):
 
     @property
     def row_length(self) -> int:
-        """Of a balanced row in scratch memory. Its last line holds its term and its scale."""
+        """Of a balanced row in scratch memory. Its last line holds its term and its scales."""
         return self.padded_depth + _LINE
 
     @property
@@ -192,21 +192,28 @@ class _PairedEmitter(GemmEmitter):
         for tap in self.k.loops([(0, size) for size in window.size]):
             yield Piece(taps.pixel(tap), ravel(tap, window.size) * channels, channels)
 
+    def _balance(self, block: Index, turn: Index) -> None:
+        """A tile's rows, in two passes, so that none waits for its own norm."""
+        k, kernel, first = self.k, self.kernel, turn * self.tile.rows
+        for row in k.loop(first, first + self.tile.rows):
+            pieces = self._pieces(least(block * self.block * self.tile.rows + row, self.rows - 1))
+            measure_row(
+                pieces, k.inputs[1].pointer, kernel.depth, self._balanced(row), kernel.padded_depth
+            )
+        for row in k.loop(first, first + self.tile.rows):
+            balance_row(self._balanced(row), kernel.padded_depth)
+
     def shares(self) -> Iterator[tuple[list[Index], Index, Index]]:
         k, kernel = self.k, self.kernel
-        ready, height = Counter(k, -1, k.index_type), self.block * self.tile.rows
-
-        def balance(inner: KernelEmitter, source: Index, row: Index) -> None:
-            own = _PairedEmitter(kernel, inner)
-            pieces, scales = own._pieces(source), inner.inputs[1].pointer
-            balance_row(pieces, scales, kernel.depth, own._balanced(row), kernel.padded_depth)
+        ready = Counter(k, -1, k.index_type)
 
         for (batch, block, panel), first, last in super().shares():
             for _ in k.unless(equals(ready.value, block)):
                 ready.value = block
-                count = remaining(self.tiles * self.tile.rows, block * height, height)
-                for row in k.loop(0, count):
-                    k.outline(balance, least(block * height + row, self.rows - 1), row)
+                for turn in k.loop(0, remaining(self.tiles, block * self.block, self.block)):
+                    k.outline(
+                        lambda inner, *at: _PairedEmitter(kernel, inner)._balance(*at), block, turn
+                    )
             yield [batch, block, panel], first, last
 
     def runs(

@@ -194,7 +194,7 @@ def fastest_tile(
     lanes = target.lanes(dtype)
     is_narrow = isinstance(width, int) and 2 * width <= lanes
     if dots == [Dot()] and dtype in FLOATS and is_narrow and may_grow and not is_shared:
-        dots.append(AlongDepth(min(lanes, 8)))
+        dots += map(AlongDepth, sorted({min(lanes, 8), lanes}))
 
     def cycles(tile: Tile) -> float:
         unit = _run_count(anchor, tile.dot.depth) * tile.dot.depth

@@ -16,6 +16,7 @@ from glowpy.ops.views import Layout
 # Shuffles are cheap within this many bytes of a register.
 _GROUP_BYTES = 16
 _SHORT_AXIS = 4
+_BAND_LINES = 8
 
 
 def contiguous_axis(layout: Layout) -> int | None:
@@ -46,7 +47,7 @@ class _Planes:
         self.lanes = k.target.packed_lanes(self.itemsize)
 
     def emit(self) -> None:
-        """Work goes in bands of rows, which fill whole cache lines of the output."""
+        """Bands of rows fill the output's cache lines, and strips of columns the source's."""
         k = self.k
         height, width = _fitting(self.height, self.lanes), _fitting(self.width, self.lanes)
         if _is_short(self.height, self.column_step):
@@ -55,7 +56,8 @@ class _Planes:
             width, move = dims.fixed(self.width), self._deinterleave
         else:
             width, move = min(width, height, max(1, _GROUP_BYTES // self.itemsize)), self._turn
-        band = height * max(1, 2 * CACHE_LINE // (height * self.itemsize))
+        band = height * max(1, _BAND_LINES * CACHE_LINE // (height * self.itemsize))
+        strip = width * max(1, CACHE_LINE // (width * self.itemsize))
         rows, columns = k.dim(self.height), k.dim(self.width)
         fits = (rows >= height) & (columns >= width)
         for *place, piece in k.share([*self.grid, ceil_divide(rows, band)]):
@@ -64,12 +66,12 @@ class _Planes:
             )
             first, last = piece * band, least((piece + 1) * band, rows)
             for _ in k.when(fits):
-                for column in k.loop(0, columns, width):
+                for left in k.loop(0, columns, strip):
                     for row in k.loop(first, last, height):
-                        # The last tile overlaps the one before.
-                        corner = _within(row, height, rows), _within(column, width, columns)
-                        to, origin = self._at(output, source, *corner)
-                        move(to, origin, height, width)
+                        for column in k.loop(left, least(left + strip, columns), width):
+                            # The last tile overlaps the one before.
+                            corner = _within(row, height, rows), _within(column, width, columns)
+                            move(*self._at(output, source, *corner), height, width)
             for _ in k.unless(fits):
                 for column, row in k.loops([(0, columns), (first, last)]):
                     to, origin = self._at(output, source, row, column)

@@ -5,7 +5,6 @@ import struct
 import threading
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
-from typing import Any
 
 import llvmlite
 import numpy as np
@@ -22,9 +21,8 @@ from glowpy.support.addresses import address_of
 CALLBACKS = "glow_instrument_before", "glow_instrument_after"
 
 _OnStep = ctypes.CFUNCTYPE(None, ctypes.c_int)
-# Only an instrumented entry has the last parameter. C's calling conventions ignore a spare one.
-_Entry = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 5)
-_EntryWithAddresses = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 6)
+# Its arguments come as pointers already, as converting them would cost more than a small model.
+_Entry = ctypes.CFUNCTYPE(ctypes.c_int)
 _Verify = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t)
 # Stands in for the callbacks that an application would define.
 _IGNORE = ctypes.CFUNCTYPE(None)(lambda: None)
@@ -58,15 +56,6 @@ class NativeEngine(StandaloneEngine):
         options = self._options
         return f"{options.entry_name}_{'instrumented' if options.instrument else 'parallel'}"
 
-    @cached_property
-    def _entry(self) -> Any:
-        return _Entry(self._loaded.address(self._entry_name))
-
-    @cached_property
-    def _entry_with_addresses(self) -> Any:
-        name = f"{self._options.entry_name}_with_addresses"
-        return _EntryWithAddresses(self._loaded.address(name))
-
     def verifies(self, weights: Array) -> bool:
         verify = _Verify(self._loaded.address(f"{self._options.name}_verify"))
         return not verify(address_of(weights), len(weights))
@@ -83,8 +72,7 @@ class NativeEngine(StandaloneEngine):
         threads: int = 1,
         on_step: Callable[[int], None] | None = None,
     ) -> None:
-        regions = address_of(weights), address_of(mutable), address_of(arena)
-        self._call(self._entry, regions, threads, on_step and _OnStep(on_step))
+        self.bind(weights, mutable, arena, threads, on_step)()
 
     def run_in_place(
         self,
@@ -95,23 +83,48 @@ class NativeEngine(StandaloneEngine):
         inputs: Sequence[Array | None],
         outputs: Sequence[Array | None],
     ) -> None:
-        regions = address_of(weights), address_of(mutable), address_of(arena)
-        tensors = _addresses(inputs), _addresses(outputs)
-        self._call(self._entry_with_addresses, regions + tensors, threads)
+        self.bind(weights, mutable, arena, threads)(inputs, outputs)
 
-    def _call(self, entry: Any, before: tuple[Any, ...], threads: int, *after: Any) -> None:
-        """The pool goes between the other arguments."""
-        # A small model runs in less time than Python takes over a context manager.
-        team = begin_run(threads)
-        try:
-            if self.code.can_stop and threading.current_thread() is threading.main_thread():
-                status = team.run_interruptibly(lambda pool: entry(*before, pool, *after))
-            else:
-                status = entry(*before, team.pool, *after)
-        finally:
-            end_run(team)
-        if status:
-            raise RunError(Status(status))
+    def bind(
+        self,
+        weights: Array | None,
+        mutable: Array,
+        arena: Array,
+        threads: int,
+        on_step: Callable[[int], None] | None = None,
+    ) -> Callable[..., None]:
+        # Each pointer keeps its array alive.
+        regions = [
+            x if x is None else x.ctypes.data_as(ctypes.c_void_p) for x in (weights, mutable, arena)
+        ]
+        # Only an instrumented entry takes this. C's calling conventions ignore a spare argument.
+        report, can_stop = on_step and _OnStep(on_step), self.code.can_stop
+        entry = with_addresses = _Entry(self._loaded.address(self._entry_name))
+        if self.code.takes_addresses:
+            with_addresses = _Entry(
+                self._loaded.address(f"{self._options.entry_name}_with_addresses")
+            )
+
+        def run(
+            inputs: Sequence[Array | None] | None = None, outputs: Sequence[Array | None] = ()
+        ) -> None:
+            function, arguments = entry, [*regions]
+            if inputs is not None:
+                function = with_addresses
+                arguments += _addresses(inputs), _addresses(outputs)
+            # A small model runs in less time than Python takes over a context manager.
+            team = begin_run(threads)
+            try:
+                if can_stop and threading.current_thread() is threading.main_thread():
+                    status = team.run_interruptibly(lambda pool: function(*arguments, pool, report))
+                else:
+                    status = function(*arguments, team.pool, report)
+            finally:
+                end_run(team)
+            if status:
+                raise RunError(Status(status))
+
+        return run
 
 
 def _addresses(arrays: Sequence[Array | None]) -> bytes:

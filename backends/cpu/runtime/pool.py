@@ -75,19 +75,19 @@ class Team:
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
-        self.pool: int | None = None
+        self.pool: ctypes.c_void_p | None = None
         """The address of its `glowpy_pool`. The caller alone needs none."""
         self._pool = _Pool(1)
         if threads > 1:
             self._start()
 
-    def run_interruptibly(self, run: Callable[[int], int]) -> int:
+    def run_interruptibly(self, run: Callable[[ctypes.c_void_p], int]) -> int:
         """`run(pool)` on another thread, as Python handles no signal within compiled code."""
         pool, statuses = _Pool.from_buffer_copy(self._pool), list[int]()
         done = threading.Event()
 
         def work() -> None:
-            statuses.append(run(ctypes.addressof(pool)))
+            statuses.append(run(ctypes.c_void_p(ctypes.addressof(pool))))
             done.set()
 
         threading.Thread(target=work, name="glowpy run").start()
@@ -108,7 +108,7 @@ class Team:
         function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
         function(code.address("prepare"))(state)
         self._pool = _Pool(self.threads, code.address("parallel_for"), state)
-        self.pool = ctypes.addressof(self._pool)
+        self.pool = ctypes.c_void_p(ctypes.addressof(self._pool))
         for _ in range(self.threads - 1):
             work = function(code.address("work"))
             threading.Thread(target=work, args=(state,), name="glowpy", daemon=True).start()
