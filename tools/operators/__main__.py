@@ -22,6 +22,7 @@ from tools.operators.table import FAMILIES
 from tools.peers import ONNX_RUNTIME
 
 _TURN_SECONDS = 0.01
+_RANDOM = re.compile("Random|Bernoulli|Multinomial")
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ def measure(family: str, case: Case, cpu: str | None, rounds: int) -> Row:
         path = Path(folder, "case.onnx")
         path.write_bytes(graph.model.SerializeToString())
         # With a seed, random operators draw on every run, as the peer's do.
-        executable = glowpy.compile(path, threads=1, dims=graph.dims, cpu=cpu, seed=0)
+        seed = 0 if any(_RANDOM.match(node.op_type) for node in graph.model.graph.node) else None
+        executable = glowpy.compile(path, threads=1, dims=graph.dims, cpu=cpu, seed=seed)
         runners = {GLOWPY: executable.run, ONNX_RUNTIME: peers.onnxruntime_runner(path)}
     error = peers.relative_error(*(run(graph.inputs) for run in runners.values()))
     seconds = alternate(runners, graph.inputs, rounds, turn=_TURN_SECONDS, pause=0)

@@ -34,13 +34,19 @@ from glowpy.passes.constants import compact
 
 def maximum(a: Vector, b: Vector) -> Vector:
     # The inner choice is one instruction on x86, and the outer folds away if `b` is a constant.
-    larger = (b > a).select(b, a)
-    return b.isnan().select(b, larger) if a.is_float else larger
+    return _unless_nan(b, (b > a).select(b, a))
 
 
 def minimum(a: Vector, b: Vector) -> Vector:
-    smaller = (b < a).select(b, a)
-    return b.isnan().select(b, smaller) if a.is_float else smaller
+    return _unless_nan(b, (b < a).select(b, a))
+
+
+def _unless_nan(b: Vector, extreme: Vector) -> Vector:
+    if not b.is_float:
+        return extreme
+    if b.emitter.target.has_masks:  # LLVM would merge the two choices, in slower instructions.
+        extreme = extreme.intrinsic("arithmetic.fence")
+    return b.isnan().select(b, extreme)
 
 
 def _divide(a: Vector, b: Vector) -> Vector:

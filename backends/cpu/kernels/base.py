@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, fields
 
-from glowpy.backends.cpu.codegen.elementwise import code_size
+from glowpy.backends.cpu.codegen.elementwise import code_size, is_costly
 from glowpy.backends.cpu.kernels.function import KernelEmitter
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Dim, dims
 from glowpy.graph.text import function_text
 from glowpy.ir import Kernel
 from glowpy.ops.views import Layout
+from glowpy.ops.windows import product_depth
 from glowpy.passes import Fused
 
 _NOT_IN_CODE = {"group", "workers", "shares"}
@@ -75,9 +76,15 @@ def has_contiguous_rows(layout: Layout) -> bool:
     return not layout.shape or layout.shape[-1] in (0, 1) or layout.strides[-1] == 1
 
 
-def has_short_epilogue(group: Fused) -> bool:
+def has_short_epilogue(group: Fused, target: Target) -> bool:
     """Whether it is worth repeating for every accumulator."""
-    return sum(code_size(node.op) for node in group.body.nodes if node is not group.anchor) <= 6
+    anchor = group.anchor
+    steps = [node.op for node in group.body.nodes if node is not anchor]
+    is_deep = anchor and len(anchor.operands) > 1 and dims.upper_bound(product_depth(anchor)) >= 256
+    if target.vector_bytes == 64 and not is_deep and not any(map(is_costly, steps)):
+        # Such vectors end a short sum so soon that a loop over the accumulators would show.
+        return sum(code_size(op) > 0 for op in steps) <= 16
+    return sum(map(code_size, steps)) <= 6
 
 
 def lanes_for(extent: Dim, widest: int) -> int:

@@ -234,7 +234,7 @@ class ChannelwiseEmitter:
 
     def _each_of(self, sums: list[Accumulator]) -> Iterator[tuple[Index, Vector]]:
         """From the registers, or by way of the stack so that a long epilogue appears once."""
-        if len(sums) == 1 or has_short_epilogue(self.group):
+        if len(sums) == 1 or has_short_epilogue(self.group, self.k.target):
             yield from enumerate(total.value for total in sums)
             return
         whole = Span.whole(self.lanes)

@@ -413,7 +413,7 @@ class GemmEmitter:
 
     @property
     def unrolls_epilogue(self) -> bool:
-        return has_short_epilogue(self.kernel.group)
+        return has_short_epilogue(self.kernel.group, self.k.target)
 
     def open_row(
         self, batch: Index, row: Index, first_column: Index

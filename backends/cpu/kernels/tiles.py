@@ -253,10 +253,14 @@ class RegisterTile:
                 for at, total in zip(range(0, width, tile.lanes), sums, strict=False):
                     store(at, Span(tile.lanes, min(tile.lanes, width - at)), total.value)
         for _ in e.unless(is_direct):
-            whole = Span.whole(tile.lanes)
             spilled = Pointer.to_stack(e, self._dtype, tile.size)
             self.spill(spilled)
+            # A long epilogue takes several vectors at once, as each step waits for the last.
+            together = (
+                1 if unroll else min(e.target.interleaving, 1 << tile.vectors.bit_length() - 1)
+            )
             for line in e.loop(0, rows):
                 store = open_row(line)
-                for column, span in e.vectors(columns, tile.lanes):
-                    store(column, span, (spilled + (line * tile.columns + column)).load(whole))
+                for column, span in e.vectors(columns, together * tile.lanes, narrow=tile.lanes):
+                    place = spilled + (line * tile.columns + column)
+                    store(column, span, place.load(Span.whole(span.lanes)))
