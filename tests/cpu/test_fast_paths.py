@@ -67,6 +67,52 @@ def test_winograd_takes_weights_at_run_time_where_enough_pixels_repay_that(cpu, 
     assert isinstance(kernels_of(plan(convolving(1, 4, 9), "cpu", cpu=cpu)[0])[-1], Gemm)
 
 
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("length", [7, 100])
+def test_short_rows_in_blocks_keep_their_own_values(cpu, length):
+    rows = Symbol("rows", 1, 50)
+
+    def build(x, scale):
+        centred = x - x.mean(2, keepdims=True) * scale
+        spread = (centred * centred).mean(2, keepdims=True)
+        return ops.where(spread > 1, centred / ops.sqrt(spread), x)
+
+    function = function_of(build, (3, rows.dim, length), (rows.dim, 1))
+    checked(function, cpu, [{rows: n} for n in (1, 12, 37, 50)])
+
+
+def _strided(shape, size, strides, pads, width=64):
+    op = Convolution(Window.of(size, strides=strides, pads=pads))
+    return function_of(lambda x: op(x, weight(*size, shape[-1], width)), shape)
+
+
+@pytest.mark.parametrize("cpu", CPUS[-2:])
+@pytest.mark.parametrize(
+    "convolution",
+    [
+        ((1, 91, 80, 4), (7, 7), (2, 2), [(3, 3), (3, 2)]),
+        ((2, 103, 96, 3), (11, 11), (4, 4), [(2, 2), (0, 0)]),
+        ((1, 42, 61, 16), (5, 6), (1, 2), [(0, 4), (2, 0)]),
+        ((1, 1003, 32), (9,), (3,), [(1, 0)]),
+    ],
+)
+def test_a_large_strided_window_is_folded_for_winograd(cpu, convolution):
+    assert isinstance(kernels_of(checked(_strided(*convolution), cpu))[-1], Winograd)
+
+
+@pytest.mark.parametrize(
+    ("convolution", "options"),
+    [
+        (((1, 91, 80, 4), (7, 7), (2, 2), [(3, 3)] * 2), {"plain_arithmetic": True}),
+        (((1, 91, 80, 4), (7, 7), (2, 2), [(3, 3)] * 2), {"optimize": "size"}),
+        (((1, 160000, 1), (512,), (128,), [(0, 0)], 514), {}),
+    ],
+)
+def test_a_spectrogram_and_plain_arithmetic_keep_their_strides(convolution, options):
+    kernel = kernels_of(plan(_strided(*convolution), "cpu", **options)[0])[-1]
+    assert kernel.anchor.op.window.strides == convolution[2]
+
+
 def test_code_for_many_threads_has_many_pieces_and_the_same_results():
     def build(x):
         y = Convolution(Window.of((3, 3), pads=[(1, 1)] * 2))(x, weight(3, 3, 256, 256))
@@ -83,7 +129,7 @@ def test_code_for_many_threads_has_many_pieces_and_the_same_results():
     ("window", "options"),
     [
         (Window.of((3, 3)), {"optimize": "size"}),
-        (Window.of((3, 3), strides=(1, 2)), {}),
+        (Window.of((3, 3), strides=(2, 2)), {}),
         (Window.of((3, 3), dilations=(2, 1)), {}),
     ],
 )

@@ -43,12 +43,12 @@ from glowpy.backends.cpu.kernels.tiles import (
     with_cold_weights,
 )
 from glowpy.backends.cpu.targets.target import Target
-from glowpy.graph import Array, Constant, Function, Value, dims
+from glowpy.graph import Array, Constant, Function, Node, Value, dims
 from glowpy.graph.types import FLOAT32
 from glowpy.ops.arrays.shaping import broadcast_to
 from glowpy.ops.linalg import MatMul
 from glowpy.ops.views import Layout
-from glowpy.ops.windows import Convolution
+from glowpy.ops.windows import Convolution, product_depth
 from glowpy.passes import Fused
 from glowpy.support.regions import aligned
 
@@ -121,6 +121,23 @@ class Winograd(CpuKernel):
         spilled = max(0, self.worker_bytes - target.l2_bytes * 3 // 4) * patches / self.block / 8
         return with_cold_weights(products, weight_bytes) + transforms + rereading + spilled
 
+    def cost(self, weights: Value, target: Target) -> float:
+        """The cycles, and a charge for transforming the weights or for the bytes that it adds."""
+        count = self.points * self.depth * self.width
+        transformed = 0 if isinstance(weights, Constant) else count
+        added = count * FLOAT32.itemsize - weights.type.max_bytes
+        return (
+            self.cycles(target) + transformed * _CYCLES_PER_WEIGHT + added * _CYCLES_PER_COLD_BYTE
+        )
+
+    def beats(self, direct: Node, weights: Value, target: Target) -> bool:
+        """Whether it is clearly better than that convolution, computed plainly."""
+        filters, pixels = direct.operands[1], dims.product(direct.result.shape[:-1])
+        sizes = dims.upper_bound(pixels), dims.fixed(product_depth(direct)), self.width
+        cycles = fastest_tile(direct, filters, pixels, target).cycles(*sizes)
+        plain = with_cold_weights(cycles, filters.type.max_bytes)
+        return self.cost(weights, target) <= _WORTHWHILE * plain
+
     def split_for(self, threads: int) -> Winograd:
         """With smaller blocks and panels, until all threads have one. The results stay the same."""
         kernel = self
@@ -156,6 +173,28 @@ def plan_winograd(
 
     Weights that are not constant, as in training, are transformed by a product in every run.
     """
+    best = fastest_winograd(group, weights, target, threads)
+    if best is None or not best.beats(best.anchor, weights, target):
+        return None
+    kernel = best.split_for(threads)
+    matrix = reduce(np.kron, (f.weight_matrix() for f in best.filters)).astype(FLOAT32)
+    # Packing goes first, while the weights are fewer, and the product keeps their order. NumPy
+    # rounds an element by its place, which must therefore not depend on the threads.
+    columns = (best if isinstance(weights, Constant) else kernel).tile.columns
+    panels = pack_panels(weights.reshape(-1, best.width), 1, columns)
+    taps = panels.reshape(panels.shape[0], matrix.shape[1], -1)
+    if not isinstance(weights, Constant):
+        return kernel, _transformed(matrix, taps, target).reshape(taps.shape[0], -1, columns)
+    with np.errstate(all="ignore"):
+        transformed = matrix @ Function([], {"taps": taps}).evaluate([])[0]
+    if not np.isfinite(transformed).all():
+        return None
+    wide = Constant(transformed.reshape(len(transformed), -1, columns), weights.name)
+    narrow = pack_panels(wide, 1, kernel.tile.columns)
+    return kernel, narrow.reshape(-1, *narrow.shape[2:])
+
+
+def fastest_winograd(group: Fused, weights: Value, target: Target, threads: int) -> Winograd | None:
     anchor = group.anchor
     if anchor is None or not isinstance(op := anchor.op, Convolution):
         return None
@@ -172,7 +211,7 @@ def plan_winograd(
     # The longest transform is the least accurate: it is only for one long axis that needs it.
     most_products = 8 if long_axes == 1 and max(op.window.size) > 5 else 6
     choices = (MinimalFilter.choices(size, most_products) for size in op.window.size)
-    *window, depth, width = dims.fixed_shape(weights.shape)
+    depth, width = dims.fixed_shape(weights.shape[-2:])
     lanes = target.lanes(FLOAT32)
     candidates = []
     for filters in itertools.product(*choices):
@@ -184,38 +223,7 @@ def plan_winograd(
         counts = range(1, min(8, -(-patches // tile.rows)) + 1)
         candidates += [Winograd(group, filters, tile, tile.rows * count) for count in counts]
     candidates = [k for k in candidates if k.worker_bytes * threads <= group.most_scratch]
-
-    def cycles(kernel: Winograd) -> float:
-        transformed = 0 if isinstance(weights, Constant) else kernel.points * depth * width
-        added = (kernel.points - math.prod(window)) * depth * width * FLOAT32.itemsize
-        return (
-            kernel.cycles(target) + transformed * _CYCLES_PER_WEIGHT + added * _CYCLES_PER_COLD_BYTE
-        )
-
-    best = min(candidates, key=cycles, default=None)
-
-    pixels = dims.product(anchor.result.shape[:-1])
-    sizes = dims.upper_bound(pixels), math.prod(window) * depth, width
-    tile = fastest_tile(anchor, weights, pixels, target)
-    direct = with_cold_weights(tile.cycles(*sizes), weights.type.max_bytes)
-    if best is None or cycles(best) > _WORTHWHILE * direct:
-        return None
-    kernel = best.split_for(threads)
-    matrix = reduce(np.kron, (f.weight_matrix() for f in best.filters)).astype(FLOAT32)
-    # Packing goes first, while the weights are fewer, and the product keeps their order. NumPy
-    # rounds an element by its place, which must therefore not depend on the threads.
-    columns = (best if isinstance(weights, Constant) else kernel).tile.columns
-    panels = pack_panels(weights.reshape(-1, width), 1, columns)
-    taps = panels.reshape(panels.shape[0], matrix.shape[1], -1)
-    if not isinstance(weights, Constant):
-        return kernel, _transformed(matrix, taps, target).reshape(taps.shape[0], -1, columns)
-    with np.errstate(all="ignore"):
-        transformed = matrix @ Function([], {"taps": taps}).evaluate([])[0]
-    if not np.isfinite(transformed).all():
-        return None
-    wide = Constant(transformed.reshape(len(transformed), -1, columns), weights.name)
-    narrow = pack_panels(wide, 1, kernel.tile.columns)
-    return kernel, narrow.reshape(-1, *narrow.shape[2:])
+    return min(candidates, key=lambda kernel: kernel.cost(weights, target), default=None)
 
 
 def _transformed(matrix: Array, taps: Value, target: Target) -> Value:

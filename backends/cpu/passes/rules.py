@@ -10,6 +10,7 @@ from glowpy.backends.cpu.kernels.packed import RoundedProduct
 from glowpy.backends.cpu.kernels.rounding import BlockCodes
 from glowpy.backends.cpu.kernels.streaming import streamed_kind
 from glowpy.backends.cpu.passes import windows
+from glowpy.backends.cpu.passes.strides import fold_strides
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Constant, Function, Value, dims
 from glowpy.graph.types import FLOAT32, HALVES, INT8
@@ -130,6 +131,7 @@ def rules_for(function: Function, target: Target, options: BuildOptions) -> list
         rules.append(layout.sink_through_elementwise)
         if options.memory_limit is None and target.interleaving > 1:
             rules += windows.RULES_FOR_SPEED
+            rules += [fold_strides(target)] * (not options.plain_arithmetic)
             rules += [widen_halves_once] * (target.architecture == "aarch64")
     return [*rules, windows.pad_shallow_input]
 
