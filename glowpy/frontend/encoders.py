@@ -22,6 +22,7 @@ from glowpy.frontend.unbound import bounded
 from glowpy.graph import Value, dims
 from glowpy.loader import Model
 from glowpy.options import ModelOptions
+from glowpy.support.files import folder_name
 
 ENCODER, DECODER = "encoder", "decoder"
 
@@ -47,7 +48,7 @@ def open_entries(source: object, options: ModelOptions) -> dict[str, SizedModel]
             encoder = folder / _ENCODER_FILE
     model = parse_model(decoder)
     if decoder is not source:
-        model.name = Path(str(source)).resolve().name
+        model.name = folder_name(Path(str(source)))
     if encoder is None:
         return {DECODER: SizedModel.open(model, options)}
     return dict(zip((DECODER, ENCODER), _paired(model, parse_model(encoder), options), strict=True))

@@ -165,3 +165,8 @@ def _clear(area: Path) -> None:
             if place.is_symlink() and place.readlink() == Path(area.name, _SWITCH, place.name):
                 _move(area / _SWITCH / place.name, place)
         shutil.rmtree(area)
+
+
+def folder_name(path: Path) -> str:
+    """As the user knows it: a link keeps its own, and `.` gets the real one."""
+    return Path(os.path.abspath(path)).name  # noqa: PTH100

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from glowpy import engine
 from glowpy.errors import RunError, Status
 from glowpy.support.regions import aligned
 from tests.c_programs import execute
@@ -123,7 +124,7 @@ class Wasmtime(Machine):
         return status, heap.read(store, base, base + len(memory))
 
 
-class Engine:
+class Engine(engine.Engine):
     def __init__(self, machine, code):
         self.machine, self.code = machine, code
         self._folder = tempfile.TemporaryDirectory()

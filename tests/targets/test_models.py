@@ -9,13 +9,14 @@ import pytest
 import glowpy
 from glowpy import ops
 from glowpy.graph import dims
+from glowpy.runtime import Compiled
 from tests.compiling import Runner, assert_close, function_of, random_arrays
 from tests.cpu import test_low_precision as low_precision
 from tests.differential.graphs import BOUNDS, RandomGraph
 from tests.differential.test_random_graphs import treat_as_large
 from tests.sample_models import normal
 from tests.targets import models
-from tests.targets.machines import MACHINES, on_each
+from tests.targets.machines import MACHINES, Engine, on_each, undefined_symbols
 
 GRAPHS_EACH = int(os.environ.get("GLOWPY_RANDOM_GRAPHS", "2"))
 # Those whose code differs from another's in more than its container or a detail of the CPU.
@@ -60,6 +61,27 @@ def test_an_int8_cnn_gives_the_same_bits_everywhere(machine):
     assert len(np.unique(expected)) > 8
     np.testing.assert_array_equal(actual, expected)
     np.testing.assert_array_equal(actual, case(models.cnn, True, "cpu")[-1][0])
+
+
+@on_each(["cortex-m0", "cortex-m3", "rv32imac"])
+def test_our_own_int8_needs_no_floats(machine):
+    module = glowpy.Module("model")
+    conv = ops.Conv(ops.Window.of([3, 3], pads=[(1, 1)] * 2))
+    x = module.input("x", (1, 4, 6, 6))
+    y = conv(x, ops.as_value(normal(4, 4, 3, 3)), ops.as_value(normal(4)))
+    module.define({"y": ops.clip(y, 0, 6) + x})
+    profile = glowpy.calibrate(module, [{"x": normal(1, 4, 6, 6)}])
+    options = {"integer_inputs": True, "integer_outputs": True, "profile": profile}
+    compiled = glowpy.compile(module, target=machine.triple, cpu=machine.cpu, **options)
+    needed = undefined_symbols(compiled.bundle.code)
+    assert not [name for name in needed if "_f" in name or "_d" in name or "sf" in name]
+
+    bundle = compiled.bundle
+    emulated = Compiled(bundle.build, Engine(machine, bundle.code), bundle.weights, threads=1)
+    inputs = {"x": np.random.default_rng(0).integers(-128, 128, (1, 4, 6, 6), np.int8)}
+    actual, expected = (x.run(inputs)["y"] for x in (emulated, glowpy.compile(module, **options)))
+    assert len(np.unique(expected)) > 50
+    assert abs(actual.astype(int) - expected).max() <= 1
 
 
 @on_each(DISTINCT)

@@ -17,6 +17,7 @@ from glowpy.runtime import Compiled
 from glowpy.serving.batching import Served
 from glowpy.serving.protocol import described
 from glowpy.support.byte_counts import byte_count
+from glowpy.support.files import folder_name
 
 _GRACE_SECONDS = 60
 
@@ -44,7 +45,7 @@ def serve(flags: ModelFlags, others: Sequence[Path], service: Service) -> None:
         raise UsageError("the token is empty; give one, or leave it out")
     models: dict[str, Served] = {}
     for path in flags.path, *others:
-        name = path.resolve().name if path.is_dir() else path.stem
+        name = folder_name(path) if path.is_dir() else path.stem
         if name in models:
             raise UsageError(f"two models would be named {name!r}; rename one's file or folder")
         models[name] = model = _opened(replace(flags, path=path), service)

@@ -55,6 +55,8 @@ class _Sum:
     constant: Array | float = 0.0
     low: float = -np.inf
     high: float = np.inf
+    error: float = 0.0
+    """At most, from bounds that were rounded to the integers."""
 
     @staticmethod
     def of(x: Value, depth: int = _DEEPEST) -> _Sum | None:
@@ -81,18 +83,35 @@ class _Sum:
         if x.op in (ops.maximum, ops.minimum) and bound is not None:
             choose = max if x.op == ops.maximum else min
             return replace(self, low=choose(self.low, bound), high=choose(self.high, bound))
-        if (self.low, self.high, other.low, other.high) != (-np.inf, np.inf) * 2:
+        left, right = self._unbounded(), other._unbounded()
+        if not left or not right:
             return None
         if x.op in (ops.add, ops.subtract):
-            other = other.times(1 if x.op == ops.add else -1)
-            return _Sum(self.terms + other.terms, self.constant + other.constant)
-        if x.op in (ops.multiply, ops.divide) and not other.terms:
-            return self.times(other.constant if x.op == ops.multiply else 1 / other.constant)
+            right = right.times(1 if x.op == ops.add else -1)
+            constant, error = left.constant + right.constant, left.error + right.error
+            return _Sum(left.terms + right.terms, constant, error=error)
+        if x.op in (ops.multiply, ops.divide) and not right.terms:
+            return left.times(right.constant if x.op == ops.multiply else 1 / right.constant)
         return None
+
+    def _unbounded(self) -> _Sum | None:
+        """The same, with a single term's integers clipped in place of the sum."""
+        if (self.low, self.high) == (-np.inf, np.inf):
+            return self
+        if len(self.terms) != 1 or not np.all(self.terms[0][1] > 0):
+            return None
+        ((integers, factor),) = self.terms
+        bounds = (np.rint((bound - self.constant) / factor) for bound in (self.low, self.high))
+        clipped = ops.clip(
+            integers,
+            *(ops.as_value(np.asarray(x.clip(*integer_range(INT32)), INT32)) for x in bounds),
+        )
+        return _Sum(((clipped, factor),), self.constant, error=self.error + factor.max() / 2)
 
     def times(self, factor: Array | float) -> _Sum:
         terms = tuple((integers, own * factor) for integers, own in self.terms)
-        return replace(self, terms=terms, constant=self.constant * factor)
+        error = self.error * np.max(np.abs(factor))
+        return replace(self, terms=terms, constant=self.constant * factor, error=error)
 
 
 @rule(Quantize)
@@ -104,7 +123,7 @@ def quantize_without_floats(op: Quantize, x: Value, scale: Value, zero: Value) -
     with np.errstate(all="ignore"):
         whole = _Sum.of(x)
         total = _in_integers(whole.times(1 / float(step))) if whole and whole.terms else None
-    if not whole or not total:
+    if not whole or not total or whole.error > _COARSEST_BIAS * step:
         return None
     codes = replace(op, rounding="twice")(total[0], Constant(np.asarray(1 / total[1])), zero)
     bounds = np.rint(np.array([whole.low, whole.high]) / step) + int(centre)
