@@ -71,7 +71,8 @@ class _Planes:
                         for column in k.loop(left, least(left + strip, columns), width):
                             # The last tile overlaps the one before.
                             corner = _within(row, height, rows), _within(column, width, columns)
-                            move(*self._at(output, source, *corner), height, width)
+                            to, origin = self._at(output, source, *corner)
+                            move(to, origin, height, width)
             for _ in k.unless(fits):
                 for column, row in k.loops([(0, columns), (first, last)]):
                     to, origin = self._at(output, source, row, column)

@@ -94,7 +94,7 @@ class NativeEngine(StandaloneEngine):
         on_step: Callable[[int], None] | None = None,
     ) -> Callable[..., None]:
         # Each pointer keeps its array alive.
-        regions = [
+        regions: list[object] = [
             x if x is None else x.ctypes.data_as(ctypes.c_void_p) for x in (weights, mutable, arena)
         ]
         # Only an instrumented entry takes this. C's calling conventions ignore a spare argument.
@@ -108,10 +108,10 @@ class NativeEngine(StandaloneEngine):
         def run(
             inputs: Sequence[Array | None] | None = None, outputs: Sequence[Array | None] = ()
         ) -> None:
-            function, arguments = entry, [*regions]
+            function, arguments = entry, regions
             if inputs is not None:
                 function = with_addresses
-                arguments += _addresses(inputs), _addresses(outputs)
+                arguments = [*regions, _addresses(inputs), _addresses(outputs)]
             # A small model runs in less time than Python takes over a context manager.
             team = begin_run(threads)
             try:
