@@ -6,12 +6,14 @@ new process's threads may start on one core.
 """
 
 import compileall
+import configparser
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from statistics import geometric_mean, median
@@ -41,6 +43,14 @@ def check_out(commit: str, folder: Path) -> Path:
     folder.mkdir()
     archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, check=True)
     subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
+    # Or it would look for the plug-ins of the installed release.
+    project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
+    entry_points = configparser.ConfigParser()
+    entry_points.read_dict(project["entry-points"])
+    (metadata := folder / "glowpy-0.dist-info").mkdir()
+    (metadata / "METADATA").write_text("Name: glowpy\n")
+    with (metadata / "entry_points.txt").open("w") as file:
+        entry_points.write(file)
     return folder
 
 
