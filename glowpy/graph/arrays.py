@@ -20,8 +20,8 @@ def as_arrays(
     """One array for each name, in order."""
     try:
         if len(given) == len(names):
-            return [*map(convert, map(given.__getitem__, names))]
-    except (LookupError, TypeError, AttributeError):
+            return [convert(given[name]) for name in names]
+    except (LookupError, TypeError):
         pass
     except ValueError as error:
         raise UsageError(f"an input is not an array: {error}") from None

@@ -149,7 +149,7 @@ class HostWorkspace(Workspace):
             else:
                 self._run()
             outputs = {}
-            for name, view in (views.outputs or self.output_views(views)).items():
+            for name, view in self.output_views(views).items():
                 outputs[name] = view.copy()
         if states:
             for (name, view), array in zip(views.inputs.items(), arrays, strict=True):

@@ -86,7 +86,7 @@ def _strided(shape, size, strides, pads, width=64):
     return function_of(lambda x: op(x, weight(*size, shape[-1], width)), shape)
 
 
-@pytest.mark.parametrize("cpu", CPUS[-2:])
+@pytest.mark.parametrize("cpu", CPUS)
 @pytest.mark.parametrize(
     "convolution",
     [

@@ -18,13 +18,14 @@ def fold_strides(target: Target) -> Rule:
 
     @rule(Convolution)
     def fold(op: Convolution, x: Value, filters: Value) -> Value | None:
-        window, direct = op.window, op(x, filters)
+        window = op.window
         taps = [
             -(-size // stride) for size, stride in zip(window.size, window.strides, strict=True)
         ]
         is_strided = max(window.strides, default=1) > 1 and {op.groups, *window.dilations} == {1}
         if not is_strided or max(taps) < _FEWEST_TAPS or x.dtype != FLOAT32:
             return None
+        direct = op(x, filters)
         is_fixed = all(isinstance(n, int) and n for n in (*x.shape[1:], *direct.shape[1:]))
         # In a spectrogram, a loud frame's rounding errors would drown a quiet neighbour.
         is_waveform = x.shape[-1] == 1 and sum(size > 1 for size in window.size) == 1
