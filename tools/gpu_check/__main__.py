@@ -34,11 +34,13 @@ def describe_checkout(folder: Path) -> None:
     (record / "entry_points.txt").write_text("\n".join(lines))
 
 
-def stage_passes(stage: str, options: argparse.Namespace, search_path: str) -> bool:
+def stage_passes(stage: str, options: argparse.Namespace, folder: Path) -> bool:
     command = [sys.executable, "-m", "tools.gpu_check.stage", stage, str(options.output.resolve())]
     command += [str(options.seconds), *["--emulate"] * options.emulate]
+    search_path = filter(None, [str(ROOT), str(folder), os.environ.get("PYTHONPATH")])
     environment = os.environ | {
-        "PYTHONPATH": search_path,
+        "PYTHONPATH": os.pathsep.join(search_path),
+        "GLOWPY_CACHE": os.environ.get("GLOWPY_CACHE", str(folder / "cache")),
         "PYTHONUNBUFFERED": "1",
         "GLOWPY_TEST_GPU": "" if options.emulate else "1",
         "ORT_DISABLE_TELEMETRY": "1",
@@ -70,15 +72,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error(f"there is no stage {unknown.pop()!r}")
 
     options.output.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as folder:
-        describe_checkout(Path(folder))
-        path = os.pathsep.join(filter(None, [str(ROOT), folder, os.environ.get("PYTHONPATH")]))
-        if not stage_passes("device", options, path):
+    with tempfile.TemporaryDirectory() as name:
+        describe_checkout(folder := Path(name))
+        if not stage_passes("device", options, folder):
             return 1
         failed = []
         for stage in options.stages or STAGES:
             started = time.monotonic()
-            failed += [] if stage_passes(stage, options, path) else [stage]
+            failed += [] if stage_passes(stage, options, folder) else [stage]
             print(f"{stage}: {time.monotonic() - started:.0f} s", flush=True)
     print(f"FAILED: {', '.join(failed)}." if failed else "Passed.")
     return int(bool(failed))

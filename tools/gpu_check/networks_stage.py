@@ -1,5 +1,6 @@
 """Networks at batch 1: checked against ONNX Runtime, and timed beside PyTorch's CUDA graphs."""
 
+import json
 import tempfile
 import time
 from collections.abc import Callable
@@ -21,7 +22,7 @@ from glowpy.graph import Array, Module
 from tools.gpu_check.networks import FULL, SMALL, Network
 from tools.gpu_check.onnx_layers import onnx_model
 from tools.gpu_check.stage import Stage
-from tools.gpu_check.timing import device_microseconds
+from tools.gpu_check.timing import device_microseconds, timeline
 
 TOLERANCES = {"float32": 1e-4, "float16": 2e-2}
 """As a share of the largest logit that ONNX Runtime gives in float32."""
@@ -142,9 +143,10 @@ def check(stage: Stage) -> None:
             builds = {key: pool.submit(_build, *key, folder) for key, folder in folders.items()}
             expected = {network: pool.submit(expected_logits, network) for network in networks}
             peers = {key: _peers(*key) if not stage.is_emulated else {} for key in folders}
+        timed = {}
         for (network, dtype), folder in folders.items():
             ours = glowpy_contender(folder, builds[network, dtype].result())
-            contenders = {"glowpy": ours, **peers.pop((network, dtype))}
+            contenders = timed[network, dtype] = {"glowpy": ours, **peers[network, dtype]}
             figures = compare(stage, network, dtype, contenders, expected[network].result())
             (entry,) = plan.Plan.from_json((folder / "net.launches").read_bytes()).entries.values()
             kernels = sum(len(x.launches) for x in entry.items if isinstance(x, plan.Launches))
@@ -155,6 +157,15 @@ def check(stage: Stage) -> None:
                     f"{network.name:14}{dtype:9}{name:24}error {own['error']:.1e}  "
                     f"graph {own['graph']:8.1f} us  call {own['call']:8.1f} us"
                 )
+    # Last, as the profiler slows whatever follows it.
+    if any(peers.values()):
+        with stage.backend.driver().device(0).current():
+            timelines = {
+                f"{network.name}, {dtype}, {name}": timeline(contender.enqueue)
+                for (network, dtype), contenders in timed.items()
+                for name, contender in contenders.items()
+            }
+        (stage.folder / "timelines.json").write_text(json.dumps(timelines))
 
 
 def _peers(network: Network, dtype: str) -> dict[str, Contender]:

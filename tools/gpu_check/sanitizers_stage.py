@@ -13,19 +13,26 @@ _PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=line", "-p", "no:cachepro
 _FAULTY = 99
 
 
-def check(stage: Stage) -> None:
-    commands = {
-        f"{tool} {tests}": [
+def _sanitizer_commands(cores: int) -> dict[str, list[str]]:
+    """Each tool's tests are dealt out, so that every core has some."""
+    listed = subprocess.check_output([*_PYTEST, "--collect-only", *KERNEL_TESTS], text=True)
+    tests, hands = re.findall(r"(?m)^tests/.*::.*$", listed), max(1, cores // len(_TOOLS))
+    return {
+        f"{tool} {first + 1}/{hands}": [
             *("compute-sanitizer", "--tool", tool, "--error-exitcode", str(_FAULTY)),
-            *(*_PYTEST, tests),
+            *(*_PYTEST, *tests[first::hands]),
         ]
-        for tests in KERNEL_TESTS
+        for first in range(hands)
         for tool in _TOOLS
     }
-    if stage.is_emulated:
-        commands = {
-            "AddressSanitizer": [*_PYTEST, "tests/cuda/test_random_graphs.py", "-k", "fixed"]
-        }
+
+
+def check(stage: Stage) -> None:
+    commands = (
+        {"AddressSanitizer": [*_PYTEST, "tests/cuda/test_random_graphs.py", "-k", "fixed"]}
+        if stage.is_emulated
+        else _sanitizer_commands(stage.cores)
+    )
 
     def run(subject: str) -> None:
         ran = subprocess.run(commands[subject], capture_output=True, text=True, errors="replace")

@@ -24,7 +24,7 @@ class Stage:
     """What a stage's `check` is given."""
 
     def __init__(self, name: str, folder: Path, seconds: float, is_emulated: bool) -> None:
-        self.name, self.is_emulated = name, is_emulated
+        self.name, self.folder, self.is_emulated = name, folder, is_emulated
         self.cores = len(os.sched_getaffinity(0))
         self.started, self.seconds = time.monotonic(), seconds
         self.tally: Counter[bool] = Counter()
