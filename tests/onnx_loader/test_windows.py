@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 from glowpy.graph import Function
 from glowpy.ops.windows import Convolution
@@ -49,6 +50,21 @@ def test_conv_transpose(seed):
     weights = [floats(2 * groups, 3, *kernel), floats(3 * groups)]
     x = {"x": floats(2, 2 * groups, *extents)}
     assert_node_agrees("ConvTranspose", x, weights, group=groups, tolerance=1e-4, **attributes)
+
+
+@pytest.mark.parametrize("seed", range(16, 30))
+def test_columns_to_image(seed):
+    extents, kernel, attributes = geometry(seed, dilated=seed % 2)
+    padded = np.add(extents, np.reshape(attributes["pads"], (2, -1)).sum(0))
+    reach = np.subtract(kernel, 1) * attributes["dilations"]
+    positions = (padded - reach - 1) // attributes["strides"] + 1
+    x = {"x": floats(1, 2 * np.prod(kernel), np.prod(positions))}
+    shapes = [np.array(extents), np.array(kernel)]
+    # Beyond two axes, or on one, ONNX Runtime miscounts positions that are strided and dilated.
+    model = node_model("Col2Im", x, shapes, opset=18, **attributes)
+    (expected,) = ReferenceEvaluator(model).run(None, x)
+    ours = run_node("Col2Im", x, shapes, opset=18, **attributes)
+    np.testing.assert_allclose(ours, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("mode", ["SAME_UPPER", "SAME_LOWER", "VALID"])

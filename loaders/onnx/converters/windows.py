@@ -11,7 +11,8 @@ from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
 from glowpy.ops import Window
 from glowpy.ops.arrays.selection import put_at
-from glowpy.ops.layers.pooling import max_pool_indices, pool, taps
+from glowpy.ops.layers.overlapping import overlap_add
+from glowpy.ops.layers.pooling import max_pool_indices, pool
 from glowpy.ops.layers.transposed_convolution import transposed_extents
 from glowpy.ops.precision import widen
 
@@ -161,13 +162,5 @@ def columns_to_image(node: Call, columns: Value) -> Value:
     extents, window = node.dims("image_shape"), declared_window(node, node.ints("block_shape"))
     require(columns.rank == 3, f"{columns.type} is not a batch of columns")
     batch, channels = columns.shape[0], columns.shape[1] // math.prod(window.size)
-    pixels = dims.product(extents)
-    # What falls in the padding is added to a spare row.
-    targets = ops.concatenate(
-        list(taps(ops.arange(pixels).reshape(1, 1, *extents), window, pixels))
-    )
-    updates = columns.reshape(batch * channels, targets.size).transpose()
-    zeros = ops.full((pixels + 1, batch * channels), 0, columns.dtype)
-    combine = ops.maximum if columns.dtype == bool else ops.add
-    image = put_at(zeros, [targets.reshape(targets.size)], (targets.size,), updates, combine)
-    return image[:pixels].transpose().reshape(batch, channels, *extents)
+    positions = window.positions(columns.type.with_shape((batch, *extents, channels)))
+    return overlap_add(columns.reshape(batch, channels, *window.size, *positions), window, extents)
