@@ -113,6 +113,28 @@ def test_a_spectrogram_and_plain_arithmetic_keep_their_strides(convolution, opti
     assert kernel.anchor.op.window.strides == convolution[2]
 
 
+@pytest.mark.parametrize(
+    ("cpu", "window", "depth", "is_read_twice", "is_product"),
+    [
+        (CPUS[0], Window.of([10], strides=[5]), 1, False, True),
+        (CPUS[1], Window.of([3, 2], [1, 2], [2, 1], [(2, 0), (1, 1)]), 3, False, True),
+        (CPUS[0], Window.of([3, 3]), 9, False, False),
+        (CPUS[0], Window.of([10], strides=[5]), 1, True, False),
+    ],
+)
+def test_a_shallow_convolution_writes_planes(cpu, window, depth, is_read_twice, is_product):
+    def build(x):
+        y = Convolution(window)(ops.moveaxis(x, 1, -1), weight(*window.size, depth, 60))
+        y = ops.maximum(y + weight(60), 0)
+        return [ops.moveaxis(y, -1, 1), *[-y] * is_read_twice]
+
+    last = Symbol("last", 30, 2000 if window.rank == 1 else 50)
+    function = function_of(build, (2, depth, *[19] * (window.rank - 1), last.dim))
+    program = checked(function, cpu, [{last: 30}, {last: 49}])
+    anchors = [x.group.anchor.op for x in kernels_of(program) if isinstance(x, Gemm)]
+    assert any(isinstance(op, MatMul) for op in anchors) == is_product
+
+
 def test_code_for_many_threads_has_many_pieces_and_the_same_results():
     def build(x):
         y = Convolution(Window.of((3, 3), pads=[(1, 1)] * 2))(x, weight(3, 3, 256, 256))

@@ -5,13 +5,16 @@ from dataclasses import replace
 
 from glowpy import ops
 from glowpy.backends.cpu.kernels.channelwise import WIDEST_UNROLLED
-from glowpy.graph import Value, dims
+from glowpy.graph import Node, Value, dims
 from glowpy.graph.types import FLOAT32, HALVES
 from glowpy.ops.axes import replaced
+from glowpy.ops.elementwise import Elementwise, Operand
 from glowpy.ops.reductions import identity_of, reduce
-from glowpy.ops.views import layout_of
+from glowpy.ops.views import Transpose, layout_of
 from glowpy.ops.windows import Convolution, Unfold, Window, WindowReduce
 from glowpy.passes import rule
+from glowpy.passes.constants import compact_array
+from glowpy.passes.rewrite import Shared
 
 # With fewer channels than this, finding a tap's addresses takes longer than its arithmetic.
 _FEW_CHANNELS = 8
@@ -19,6 +22,9 @@ _LONG_ROW = 16
 _WIDEST_STRIDE = 4
 # What storing an element and reading it again costs, in taps.
 _PASS = 6
+# Beside a longer sum, turning its result takes little time.
+_SHORT_SUM = 128
+_MANY_PIXELS = 256
 
 
 @rule(Convolution)
@@ -56,10 +62,7 @@ def slide_along_rows(op: Convolution | WindowReduce, x: Value, *filters: Value) 
     if not suits or not fills_vectors or x.dtype in HALVES:
         return None
     combine = op.combine if isinstance(op, WindowReduce) else ops.add
-    planes = ops.pad(
-        ops.moveaxis(x, -1, 1), [(0, 0), (0, 0), *window.pads], identity_of(combine, x.dtype)
-    )
-    seen = Unfold(replace(window, pads=((0, 0),) * window.rank))(planes)
+    seen = _unfolded(x, window, identity_of(combine, x.dtype))
     for weights in filters:
         seen *= ops.moveaxis(weights, -1, 0).reshape(-1, *window.size, *[1] * window.rank)
     return ops.moveaxis(reduce(combine, seen, range(2, window.rank + 2)), 1, -1)
@@ -78,6 +81,40 @@ def pad_for_wide_window(op: Convolution | WindowReduce, x: Value, *filters: Valu
     return replace(op, window=replace(window, pads=(*window.pads[:-1], (0, 0))))(padded, *filters)
 
 
+@rule(Transpose)
+def convolve_planes(op: Transpose, y: Value, *, shared: Shared) -> Value | None:
+    """A result that is wanted channels-first is the filters times the unfolded input.
+
+    It pays if the sums are so short that unfolding writes far less than turning the result would.
+    """
+    epilogue: list[Node] = []
+    while y.node and y not in shared and isinstance(y.op, Elementwise):
+        computed = {x for x in y.operands if compact_array(x) is None}
+        if len(computed) != 1:
+            return None
+        epilogue.append(y.node)
+        (y,) = computed
+    if y in shared or not isinstance(y.op, Convolution) or y.op.groups > 1 or y.dtype != FLOAT32:
+        return None
+    (x, filters), window, (batch, *positions, outputs) = y.operands, y.op.window, y.shape
+    depth, pixels = dims.product(filters.shape[:-1]), dims.product(positions)
+    is_shallow = dims.upper_bound(depth) <= min(_SHORT_SUM, dims.lower_bound(outputs) // 3)
+    is_channels_first = op.order == (0, y.rank - 1, *range(1, y.rank - 1))
+    if not is_channels_first or not is_shallow or dims.upper_bound(pixels) < _MANY_PIXELS:
+        return None
+    matrix = filters.transpose(-1, -2, *range(window.rank)).reshape(outputs, depth)
+    product = matrix @ _unfolded(x, window, y.op.fill).reshape(batch, depth, pixels)
+    planes = {y: product.reshape(batch, outputs, *positions)}
+    for node in reversed(epilogue):
+        planes[node.result] = node.op(*(planes[x] if x in planes else op(x) for x in node.operands))
+    return planes[epilogue[0].result if epilogue else y]
+
+
+def _unfolded(x: Value, window: Window, fill: Operand) -> Value:
+    planes = ops.pad(ops.moveaxis(x, -1, 1), [(0, 0), (0, 0), *window.pads], fill)
+    return Unfold(replace(window, pads=((0, 0),) * window.rank))(planes)
+
+
 def _is_depthwise(op: Convolution, filters: Value) -> bool:
     return filters.shape[-2:] == (1, op.groups)
 
@@ -87,5 +124,5 @@ def _with_axis_of(source: Window, window: Window, axis: int) -> Window:
     return Window(*(replaced(getattr(window, f), axis, getattr(source, f)[axis]) for f in fields))
 
 
-RULES_FOR_SPEED = (separate_window, slide_along_rows, pad_for_wide_window)
+RULES_FOR_SPEED = (separate_window, slide_along_rows, pad_for_wide_window, convolve_planes)
 """They take more memory, and a row of their results cannot be computed apart."""
