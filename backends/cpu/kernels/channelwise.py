@@ -34,6 +34,7 @@ from glowpy.backends.cpu.kernels.base import (
     lanes_for,
 )
 from glowpy.backends.cpu.kernels.function import KernelEmitter
+from glowpy.backends.cpu.kernels.taps import corner_of
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Node, dims
 from glowpy.graph.types import BYTES
@@ -145,8 +146,7 @@ class ChannelwiseEmitter:
     def _emit_strip(self, row: list[Index], strip: Strip) -> None:
         k, window = self.k, self.window
         image, *position = *row, strip.start
-        axes = zip(position, window.strides, window.pads, strict=True)
-        corner = [at * stride - k.dim(before) for at, stride, (before, _) in axes]
+        corner = corner_of(k, window, position)
         ranges = [self._taps_inside(axis, start) for axis, start in enumerate(corner)]
         if strip.is_unrolled:
             ranges[-1] = (0, 1)

@@ -1,4 +1,4 @@
-"""Finding the pixels that a convolution's window sees."""
+"""Finding the pixels that a window sees."""
 
 from __future__ import annotations
 
@@ -8,7 +8,13 @@ from glowpy.backends.cpu.codegen.index import Index, Truth, all_of, dot, is_with
 from glowpy.backends.cpu.codegen.memory import Pointer
 from glowpy.backends.cpu.kernels.function import KernelEmitter
 from glowpy.graph import Op
-from glowpy.ops.windows import Convolution
+from glowpy.ops.windows import Convolution, Window
+
+
+def corner_of(k: KernelEmitter, window: Window, position: Sequence[Index]) -> list[Index]:
+    """Where in the input a window starts, which may be in the padding."""
+    axes = zip(position, window.strides, window.pads, strict=True)
+    return [at * stride - k.dim(before) for at, stride, (before, _) in axes]
 
 
 class Taps:
@@ -18,8 +24,7 @@ class Taps:
         assert isinstance(op, Convolution)
         self._k, self._x, self._window, self._fill = k, k.inputs[0], op.window, op.fill
         image, *position = unravel(row, k.output.shape[:-1])
-        axes = zip(position, op.window.strides, op.window.pads, strict=True)
-        self._corner = [at * stride - k.dim(before) for at, stride, (before, _) in axes]
+        self._corner = corner_of(k, op.window, position)
         self._start = self._x.at([image, *self._corner, first_channel])
 
     def is_inside(self, tap: Sequence[Index]) -> Truth:

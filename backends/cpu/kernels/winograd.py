@@ -35,6 +35,7 @@ from glowpy.backends.cpu.kernels.function import KernelEmitter
 from glowpy.backends.cpu.kernels.minimal_filters import MinimalFilter
 from glowpy.backends.cpu.kernels.packing import pack_panels
 from glowpy.backends.cpu.kernels.products import fastest_tile, plan_gemm
+from glowpy.backends.cpu.kernels.taps import corner_of
 from glowpy.backends.cpu.kernels.tiles import (
     Prefetch,
     RegisterTile,
@@ -274,7 +275,7 @@ class _WinogradEmitter:
         k, x, op = self.k, self.k.inputs[0], self.kernel.anchor.op
         assert isinstance(op, Convolution)
         image, first = self._first_pixel(patch)
-        corner = [at - k.dim(pads[0]) for at, pads in zip(first, op.window.pads, strict=True)]
+        corner = corner_of(k, op.window, first)
         sizes = [f.products for f in self.filters]
         inside = [
             [is_within(start + step, extent) for step in range(size)]

@@ -1,12 +1,11 @@
 """Giving a strided convolution the stride of one that Winograd's method needs."""
 
-from itertools import chain
-
 from glowpy import ops
 from glowpy.backends.cpu.kernels.winograd import fastest_winograd
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Constant, Function, Value, dims
 from glowpy.graph.types import FLOAT32
+from glowpy.ops.arrays.blocking import to_tiles
 from glowpy.ops.windows import Convolution, Window
 from glowpy.passes import Fused, Rule, rule
 
@@ -58,9 +57,5 @@ def _tiled(
         for start, n, k, extent in zip(before, counts, size, extents, strict=True)
     ]
     padded = ops.pad(x, [*[(0, 0)] * first, *pads, *[(0, 0)] * (x.rank - last)])
-    split = padded.reshape(*leading, *chain(*zip(counts, size, strict=True)), channels, *trailing)
-    end = first + 2 * len(size)
-    order = *range(first), *range(first, end, 2), *range(first + 1, end, 2), *range(end, split.rank)
-    return split.transpose(*order).reshape(
-        *leading, *counts, dims.product(size) * channels, *trailing
-    )
+    tiles = to_tiles(padded, first, size)
+    return tiles.reshape(*leading, *counts, dims.product(size) * channels, *trailing)

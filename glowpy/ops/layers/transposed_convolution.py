@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 
 from glowpy.graph import Composite, Dim, Shape, Value, dims, require
+from glowpy.ops.arrays.blocking import from_tiles, to_tiles
 from glowpy.ops.arrays.shaping import expect, moveaxis, narrow
 from glowpy.ops.axes import replaced
 from glowpy.ops.elementwise import full
@@ -59,16 +59,12 @@ class ConvTranspose(Composite):
         """Each window is whole tiles of the strides' size, so one convolution gives all phases."""
         rank, size, outputs = self.window.rank, self.window.strides, filters.shape[-1]
         taps = [k // stride for k, stride in zip(self.window.size, size, strict=True)]
-        split = filters.reshape(*chain(*zip(taps, size, strict=True)), *filters.shape[-2:])
-        split = split.transpose(*range(0, 2 * rank + 1, 2), *range(1, 2 * rank + 2, 2))
+        split = moveaxis(to_tiles(filters, 0, size), -2, rank)
         matrix = split[(slice(None, None, -1),) * rank].reshape(
             *taps, x.shape[-1], math.prod(size) * outputs
         )
         flat = Convolution(Window.of(taps, pads=[(n - 1, n - 1) for n in taps]))(x, matrix)
-        tiles = flat.reshape(*flat.shape[:-1], *size, outputs)
-        paired = [axis + offset for axis in range(1, rank + 1) for offset in (0, rank)]
-        extents = [n * k for n, k in zip(flat.shape[1:-1], size, strict=True)]
-        whole = tiles.transpose(0, *paired, -1).reshape(x.shape[0], *extents, outputs)
+        whole = from_tiles(flat.reshape(*flat.shape[:-1], *size, outputs), 1, rank)
         return pad(whole, [(0, 0), *((-a, -b) for a, b in self.window.pads), (0, 0)])
 
     def _as_phases(self, x: Value, filters: Value, remainders: tuple[int, ...]) -> Value:

@@ -7,6 +7,7 @@ from glowpy.loader.shapes import as_matrix, reshape_by, split_by_sizes
 from glowpy.loaders.onnx.call import Call
 from glowpy.loaders.onnx.converters.registry import converter
 from glowpy.loaders.onnx.items import Item
+from glowpy.ops.arrays.blocking import from_tiles, to_tiles
 from glowpy.ops.arrays.shaping import broadcast_shapes
 from glowpy.ops.axes import normalize_axes, normalize_axis
 from glowpy.ops.dynamic.filtering import slice_between
@@ -127,20 +128,19 @@ def depth_to_space(node: Call, x: Value) -> Value:
     (batch, channels, height, width), block = x.shape, node["blocksize"]
     depth = channels // (block * block)
     if node.choice("mode", "DCR", "CRD") == "DCR":
-        x = x.reshape(batch, block, block, depth, height, width).transpose(0, 3, 4, 1, 5, 2)
+        x = x.reshape(batch, block, block, depth, height, width).transpose(0, 3, 4, 5, 1, 2)
     else:
-        x = x.reshape(batch, depth, block, block, height, width).transpose(0, 1, 4, 2, 5, 3)
-    return x.reshape(batch, depth, height * block, width * block)
+        x = x.reshape(batch, depth, block, block, height, width).transpose(0, 1, 4, 5, 2, 3)
+    return from_tiles(x, 2, 2)
 
 
 @converter("SpaceToDepth")
 def space_to_depth(node: Call, x: Value) -> Value:
     require(x.rank == 4, f"{x.type} is not a batch of images")
-    block = node["blocksize"]
-    batch, channels, height, width = *x.shape[:2], x.shape[2] // block, x.shape[3] // block
-    order = (0, 3, 5, 1, 2, 4) if node.choice("mode", "DCR", "CRD") == "DCR" else (0, 1, 3, 5, 2, 4)
-    x = x.reshape(batch, channels, height, block, width, block).transpose(order)
-    return x.reshape(batch, channels * block * block, height, width)
+    tiles = to_tiles(x, 2, [node["blocksize"]] * 2)
+    depth = (4, 5, 1) if node.choice("mode", "DCR", "CRD") == "DCR" else (1, 4, 5)
+    x = tiles.transpose(0, *depth, 2, 3)
+    return x.reshape(x.shape[0], dims.product(x.shape[1:4]), *x.shape[4:])
 
 
 @converter("Trilu")

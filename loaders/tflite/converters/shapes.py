@@ -1,13 +1,12 @@
 """Operators that rearrange, join, cut and pad tensors."""
 
-from collections.abc import Sequence
-
 from glowpy import ops
 from glowpy.graph import Dim, Value, dims, require
 from glowpy.loader.shapes import reshape_by, size_vector, split_by_sizes
 from glowpy.loaders.tflite.call import Call
 from glowpy.loaders.tflite.converters.registry import converter
 from glowpy.loaders.tflite.numbers import Operand
+from glowpy.ops.arrays.blocking import from_tiles, to_tiles
 from glowpy.ops.arrays.shaping import broadcast_shapes
 from glowpy.ops.axes import normalize_axis
 
@@ -140,26 +139,23 @@ def mirror_pad(op: Call, x: Value, amounts: Value) -> Value:
 @converter("DEPTH_TO_SPACE", options="block:i4")
 def depth_to_space(op: Call, x: Value) -> Value:
     (batch, height, width, channels), block = x.shape, op["block"]
-    x = x.reshape(batch, height, width, block, block, depth := channels // block**2)
-    return x.transpose(0, 1, 3, 2, 4, 5).reshape(batch, height * block, width * block, depth)
+    return from_tiles(x.reshape(batch, height, width, block, block, channels // block**2), 1, 2)
 
 
 @converter("SPACE_TO_DEPTH", options="block:i4")
 def space_to_depth(op: Call, x: Value) -> Value:
-    (batch, height, width, channels), block = x.shape, op["block"]
-    x = x.reshape(batch, height // block, block, width // block, block, channels)
-    return x.transpose(0, 1, 3, 2, 4, 5).reshape(batch, x.shape[1], x.shape[3], channels * block**2)
+    tiles = to_tiles(x, 1, [op["block"]] * 2)
+    return tiles.reshape(*tiles.shape[:3], dims.product(tiles.shape[3:]))
 
 
 @converter("SPACE_TO_BATCH_ND")
 def space_to_batch(op: Call, x: Value, block: Value, amounts: Value) -> Value:
     sides = op.ints(block, "block shape")
     x = ops.pad(x, [(0, 0), *_pairs(op, amounts), (0, 0)], op.result.zero)
-    batch, *extents, channels = x.shape
-    counts = [extent // side for extent, side in zip(extents, sides, strict=True)]
-    x = x.reshape(batch, *_interleaved(counts, sides), channels)
-    x = x.transpose(*range(2, x.rank - 1, 2), 0, *range(1, x.rank - 1, 2), -1)
-    return x.reshape(batch * dims.product(sides), *counts, channels)
+    rank, tiles = len(sides), to_tiles(x, 1, sides)
+    batch, *counts = tiles.shape[: rank + 1]
+    phases = tiles.transpose(*range(rank + 1, 2 * rank + 1), *range(rank + 1), -1)
+    return phases.reshape(batch * dims.product(sides), *counts, x.shape[-1])
 
 
 @converter("BATCH_TO_SPACE_ND")
@@ -168,10 +164,5 @@ def batch_to_space(op: Call, x: Value, block: Value, crops: Value) -> Value:
     rank, batch = len(sides), rows // dims.product(sides)
     require(rank == len(counts), f"its block does not suit {x.type}")
     x = x.reshape(*sides, batch, *counts, channels)
-    x = x.transpose(rank, *_interleaved(range(rank + 1, 2 * rank + 1), range(rank)), -1)
-    x = x.reshape(batch, *(n * side for n, side in zip(counts, sides, strict=True)), channels)
+    x = from_tiles(x.transpose(*range(rank, 2 * rank + 1), *range(rank), -1), 1, rank)
     return ops.pad(x, [(0, 0), *((-a, -b) for a, b in _pairs(op, crops)), (0, 0)])
-
-
-def _interleaved(first: Sequence[Dim], second: Sequence[Dim]) -> list[Dim]:
-    return [each for pair in zip(first, second, strict=True) for each in pair]
