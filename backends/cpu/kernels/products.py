@@ -48,6 +48,8 @@ from glowpy.support.regions import aligned
 
 # With this many rows in a block, even weights from main memory arrive faster than they are used.
 _ENOUGH_ROWS = 256
+# Fewer rows read so fast that the core's own prefetcher does better.
+_ROWS_THAT_PREFETCH = 4
 # More steps are taken in parts. Rounding errors grow with the length of a sum: this halves a
 # transformer's, for 2% of its time. It also keeps a part of a panel well within L2.
 LONGEST_SUM = 256
@@ -231,7 +233,8 @@ def plan_gemm(
         # A part is then a row of the window, which must not be too short to pay for itself.
         can_split = window.rank > 1 or window.is_padded
         parts = window.size[0] if can_split and parts > window.size[0] else 1
-    kernel = Gemm(group, batch_axes, tile, packing, block, parts, prefetches=block > 1)
+    prefetches = not stays_in_cache and rows >= _ROWS_THAT_PREFETCH
+    kernel = Gemm(group, batch_axes, tile, packing, block, parts, prefetches)
     return kernel, packing.pack(matrix, groups, runs)
 
 
@@ -348,7 +351,7 @@ class GemmEmitter:
 
     def prefetch(self, panel: Pointer, part: Index, start: Index, turn: Index) -> Prefetch | None:
         """Each of the tiles that take turns at a part of a panel asks for its share of the next."""
-        if not self.kernel.prefetches:
+        if not self.kernel.prefetches or self.tile.rows == 1:
             return None
         columns, length = self.kernel.packing.columns * self.kernel.packing.depth, self.part_length
         step = -(-columns // (self.block if isinstance(self.block, int) else self.tile.vectors))
