@@ -1,6 +1,5 @@
 """Reading a bundle back, with the checks that keep a damaged one from being run."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,7 +7,7 @@ from glowpy.bundle.contents import STEP_INFO_SUFFIX, WEIGHTS_SUFFIX, Bundle
 from glowpy.bundle.manifest import Manifest, hash_of, is_manifest, manifests_in, read_manifest
 from glowpy.errors import BundleError
 from glowpy.graph import Array
-from glowpy.support.cores import usable_cores
+from glowpy.support.cores import on_cores
 from glowpy.support.files import Contents
 from glowpy.support.regions import new_region
 
@@ -71,8 +70,7 @@ def _read_weights(path: Path, manifest: Manifest) -> Array:
             file.seek(start)
             file.readinto(weights[start : start + _PIECE_BYTES].data)
 
-    with ThreadPoolExecutor(min(usable_cores(), 4)) as readers:
-        list(readers.map(read, range(0, expected, _PIECE_BYTES)))
+    on_cores(read, range(0, expected, _PIECE_BYTES))
     return weights
 
 

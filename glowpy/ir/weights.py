@@ -11,6 +11,7 @@ import numpy as np
 from glowpy.errors import UsageError
 from glowpy.graph import Array, TensorType
 from glowpy.ir.program import Buffer, Program, Region
+from glowpy.support.cores import on_cores
 from glowpy.support.mapped import is_large_and_mapped, temporary_array
 from glowpy.support.regions import ALIGNMENT, new_region
 
@@ -44,11 +45,14 @@ def build_weights(program: Program) -> Array:
     buffers = list(program.buffers(Region.CONSTANT))
     is_mapped = is_large_and_mapped(x.contents for x in buffers if x.contents is not None)
     image = (temporary_array if is_mapped else new_region)(program.region_sizes[Region.CONSTANT])
-    for buffer in buffers:
+
+    def place(buffer: Buffer) -> None:
         contents = buffer.contents
         assert contents is not None
-        place = image[buffer.offset :][: contents.nbytes]
-        place.view(contents.dtype).reshape(contents.shape)[...] = contents
+        room = image[buffer.offset :][: contents.nbytes]
+        room.view(contents.dtype).reshape(contents.shape)[...] = contents
+
+    on_cores(place, buffers)
     header = MAGIC + checksum(image[HEADER_SIZE:]).to_bytes(8, "little")
     image[: len(header)] = np.frombuffer(header, np.uint8)
     return image

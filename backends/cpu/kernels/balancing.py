@@ -42,9 +42,9 @@ class Scales:
     """At most one, and with random signs, so that products of neighbours add up to little."""
     columns: Array
 
-    def divide(self, weights: Array, rows: slice, out: Array) -> None:
-        np.multiply(weights[rows], _inverse(self.rows[rows])[:, None], out=out)
-        out *= _inverse(self.columns)
+    def divide(self, weights: Array, columns: slice, out: Array) -> None:
+        np.multiply(weights[:, columns], _inverse(self.rows)[:, None], out=out)
+        out *= _inverse(self.columns[columns])
 
 
 @np.errstate(all="ignore")

@@ -35,6 +35,7 @@ from glowpy.ops.views import Layout
 from glowpy.ops.windows import product_depth
 from glowpy.passes.constants import compact_array
 from glowpy.support import mapped
+from glowpy.support.cores import on_cores
 
 _STEP = Paired().depth
 _LINE = CACHE_LINE // FLOAT32.itemsize
@@ -48,7 +49,7 @@ _FEWEST_BLOCK_ROWS = 128
 _WORTHWHILE = 0.96
 _CYCLES_PER_BALANCED_VECTOR = 4
 _CYCLES_PER_BALANCED_ROW = 50
-_STEPS_AT_ONCE = 16
+_PACKED_AT_ONCE = 1 << 18
 _LARGEST_WEIGHT = 2.0**10
 
 
@@ -137,7 +138,6 @@ def _steps(depth: int, parts: int) -> int:
     return -(-depth // (parts * _STEP)) * parts
 
 
-@np.errstate(all="ignore")
 def _packed(kernel: PairedGemm, weights: Array, scales: Scales) -> Array | None:
     """None if a weight is far larger than its scales led one to expect, or is NaN."""
     tile, steps, start = kernel.tile, kernel.steps, kernel.padded_depth
@@ -148,21 +148,26 @@ def _packed(kernel: PairedGemm, weights: Array, scales: Scales) -> Array | None:
     panels = packed[start:].reshape(count, -1, tile.columns)
     # NumPy moves whole vectors far faster than short rows of floats.
     vector = np.dtype(f"V{tile.lanes * FLOAT32.itemsize}")
-    vectors = panels[:, :-2].view(vector).reshape(count, steps, tile.vectors, _STEP)
+    together = -(-_PACKED_AT_ONCE // (depth * tile.columns))
 
-    ends = np.zeros((2, count * tile.columns))
-    ends[1, :width] = scales.columns
-    for first in range(0, steps, _STEPS_AT_ONCE):
-        block = np.zeros((min(_STEPS_AT_ONCE, steps - first) * _STEP, ends.shape[1]), FLOAT32)
-        rows = slice(first * _STEP, first * _STEP + len(block))
-        scales.divide(weights, rows, out=block[: max(0, depth - rows.start), :width])
-        if not -_LARGEST_WEIGHT < block.min() <= block.max() < _LARGEST_WEIGHT:
-            return None
-        ends[0] += np.einsum("kj,kj->j", block[0::_STEP], block[1::_STEP])
-        lines = block.view(vector).reshape(-1, _STEP, count, tile.vectors)
-        vectors[:, first : first + _STEPS_AT_ONCE] = lines.transpose(2, 0, 3, 1)
-    panels[:, -2:] = ends.reshape(2, count, -1).swapaxes(0, 1)
-    return packed
+    @np.errstate(all="ignore")
+    def fill(first: int) -> bool:
+        some = panels[first : first + together]
+        block = np.zeros((steps * _STEP + 2, len(some) * tile.columns), FLOAT32)
+        columns = slice(first * tile.columns, min((first + together) * tile.columns, width))
+        scaled = block[:depth, : columns.stop - columns.start]
+        scales.divide(weights, columns, out=scaled)
+        if not -_LARGEST_WEIGHT < scaled.min() <= scaled.max() < _LARGEST_WEIGHT:
+            return False
+        block[-2] = (block[0:-2:_STEP] * block[1:-2:_STEP]).sum(0, np.float64)
+        block[-1, : scaled.shape[1]] = scales.columns[columns]
+        lines = block[:-2].view(vector).reshape(steps, _STEP, len(some), tile.vectors)
+        vectors = some[:, :-2].view(vector).reshape(len(some), steps, tile.vectors, _STEP)
+        vectors[...] = lines.transpose(2, 0, 3, 1)
+        some[:, -2:] = block[-2:].reshape(2, len(some), -1).swapaxes(0, 1)
+        return True
+
+    return packed if all(on_cores(fill, range(0, count, together))) else None
 
 
 class _PairedEmitter(GemmEmitter):
