@@ -142,8 +142,11 @@ def choose_tile(
     return min(tiles, key=lambda tile: math.prod(tile.cycles(*size) for size in sizes))
 
 
-def _steps_per_turn(target: Target, steps: Index) -> int:
-    """With MVE a step is short, so several share a turn. Elsewhere LLVM would spill their sums."""
+def _steps_per_turn(target: Target, dot: Dot, steps: Index) -> int:
+    """Short steps share a turn. LLVM would spill the sums of others."""
+    if target.is_x86 and target.vector_bytes == 32 and dot == _PLAIN:
+        # Counting each would take issue slots, of which a core with two threads has none to spare.
+        return _MOST_UNROLLED
     if "mve" not in target.features or not isinstance(steps, int):
         return 1
     return max(n for n in range(1, _MOST_UNROLLED + 1) if steps % n == 0)
@@ -179,7 +182,7 @@ class RegisterTile:
         e, lanes, dot = self._emitter, self._tile.lanes, self._tile.dot
         rows = [*rows, *[rows[-1]] * (len(self._sums) - len(rows))]
         bursts = has_bursts(e.target, dot) and row_step == 1 and self._dtype.itemsize == 4
-        turn = dot.burst_steps if bursts else _steps_per_turn(e.target, steps)
+        turn = dot.burst_steps if bursts else _steps_per_turn(e.target, dot, steps)
 
         def places(k: Index) -> tuple[list[Pointer], Pointer]:
             return [row + k * (row_step * dot.depth) for row in rows], panel + k * panel_step
