@@ -48,6 +48,16 @@ def test_a_depthwise_window_that_leaves_no_register_for_a_strip(machine, width):
     assert_close(machine.runner(function)(arrays, {}), function.evaluate(arrays))
 
 
+@on_each(["aarch64"])
+def test_a_depth_that_ends_before_its_last_part(machine):
+    depth = dims.Symbol("depth", 0, 1500)
+    function = function_of(lambda a, b: a @ b, (30, depth.dim), (depth.dim, 20))
+    runner = machine.runner(function)
+    for sizes in ({depth: 1}, {depth: 7}, {depth: 1499}):
+        arrays = random_arrays(function, sizes)
+        assert_close(runner(arrays, sizes), function.evaluate(arrays, sizes))
+
+
 @on_each(DISTINCT)
 def test_a_transformer_block(machine):
     function, arrays, sizes, expected = case(models.transformer, False)

@@ -369,7 +369,8 @@ class GemmEmitter:
             return
         start, depth = part * self.part_length, self.tile.dot.depth
         skipped = (first_channel + start * depth) * x.strides[-1]
-        steps = remaining(self.steps, start, self.part_length)
+        # Parts are counted for the longest depth, so a shorter one may end before this part.
+        steps = greatest(remaining(self.steps, start, self.part_length), 0)
         left_over = self.k.dim(channels % depth)
         if left_over != 0:  # The last part then ends in a short step.
             is_short = (steps > 0) & equals(start + steps, self.steps) & (left_over > 0)
