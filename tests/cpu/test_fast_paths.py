@@ -6,8 +6,10 @@ import pytest
 from glowpy import ops
 from glowpy.backends.cpu.kernels.chains import Chain
 from glowpy.backends.cpu.kernels.products import Gemm
+from glowpy.backends.cpu.kernels.staging import StagedGemm
 from glowpy.backends.cpu.kernels.winograd import Winograd
 from glowpy.graph import Symbol
+from glowpy.graph.types import BFLOAT16, FLOAT16
 from glowpy.ir import Call, Region
 from glowpy.ops.arrays.shaping import broadcast_to
 from glowpy.ops.linalg import MatMul
@@ -24,13 +26,13 @@ def kernels_of(program):
     return [step.kernel for step in program.steps if isinstance(step, Call)]
 
 
-def checked(function, cpu, all_sizes=({},)):
+def checked(function, cpu, all_sizes=({},), tolerance=2e-5):
     """The program, once it has proved right, and the same to the bit on any number of threads."""
     run = Runner(function, cpu=cpu, threads=3)
     for sizes in all_sizes:
         arrays = random_arrays(function, sizes)
         alone = run(arrays, sizes)
-        assert_close(alone, function.evaluate(arrays, sizes), 2e-5)
+        assert_close(alone, function.evaluate(arrays, sizes), tolerance)
         for threads in (2, 3):
             assert [y.tobytes() for y in run(arrays, sizes, threads)] == [
                 y.tobytes() for y in alone
@@ -196,6 +198,23 @@ def test_attention_keeps_no_square_buffer(cpu, merges_heads, is_bounded):
     (chain,) = kernels_of(program)
     assert isinstance(chain, Chain) and len(chain.stages) == 3
     assert program.region_sizes[Region.ARENA] < 401 * 401 * 4 * 2
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rows_of_halves_are_widened_once(seed):
+    rng, dtype = np.random.default_rng(seed), [BFLOAT16, FLOAT16][seed % 2]
+    rows, depth = Symbol("rows", 1, 300), Symbol("depth", 0, 700)
+    window = Window.of((3, 2), (2, 1), (1, 2), [tuple(rng.integers(0, 3, 2).tolist())] * 2)
+    channels = int(rng.integers(3, 60))
+
+    def build(a, b, x):
+        return a @ b, Convolution(window)(x, weight(3, 2, channels, 300).astype(dtype))
+
+    shapes = (2, rows.dim, depth.dim), (2, depth.dim, 150), (1, 25, 23, channels)
+    sizes = [{rows: 300, depth: 699}, {rows: 1, depth: 1}, {rows: 20, depth: 0}]
+    cpu = ",".join(CPUS) if seed == 3 and len(CPUS) > 1 else CPUS[-1 - seed // 2 % len(CPUS)]
+    program = checked(function_of(build, *shapes, dtype=dtype), cpu, sizes, tolerance=1e-2)
+    assert sum(isinstance(kernel, StagedGemm) for kernel in kernels_of(program)) == 2
 
 
 @pytest.mark.parametrize("cpu", CPUS)

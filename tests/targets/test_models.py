@@ -9,6 +9,7 @@ import pytest
 import glowpy
 from glowpy import ops
 from glowpy.graph import dims
+from glowpy.ops.windows import Convolution
 from glowpy.runtime import Compiled
 from tests.compiling import Runner, assert_close, function_of, random_arrays
 from tests.cpu import test_low_precision as low_precision
@@ -92,6 +93,15 @@ def test_our_own_int8_needs_no_floats(machine):
     actual, expected = (x.run(inputs)["y"] for x in (emulated, glowpy.compile(module, **options)))
     assert len(np.unique(expected)) > 50
     assert abs(actual.astype(int) - expected).max() <= 1
+
+
+@on_each(["cortex-m0", "cortex-m4", "rv32imac"])
+def test_bytes_in_a_single_channel(machine):
+    filters = ops.as_value(np.random.default_rng(0).integers(-99, 99, (4, 4, 1, 20), np.int8))
+    layer = Convolution(ops.Window.of((4, 4), (2, 1)))
+    function = function_of(lambda x: layer(x, filters), (1, 10, 11, 1), dtype=np.int8)
+    arrays = random_arrays(function)
+    assert_close(machine.runner(function)(arrays, {}), function.evaluate(arrays))
 
 
 @on_each(DISTINCT)

@@ -9,17 +9,16 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from glowpy import ops
 from glowpy.backends.cpu.codegen.emitter import Span
-from glowpy.backends.cpu.codegen.index import Index
 from glowpy.backends.cpu.codegen.maths.floats import at_least, bits_of, clamp
 from glowpy.backends.cpu.codegen.memory import Pointer
 from glowpy.backends.cpu.codegen.reduction import Reduction
 from glowpy.backends.cpu.codegen.vector import Accumulator, Vector
+from glowpy.backends.cpu.kernels.staging import Piece
 from glowpy.graph import Array
 from glowpy.graph.types import FLOAT32, INT32
 
@@ -83,14 +82,6 @@ def _power_of_two(x: Array) -> Array:
 
 def _inverse(x: Array) -> Array:
     return np.divide(1, x, out=np.zeros_like(x), where=x != 0)
-
-
-class Piece(NamedTuple):
-    """Neighbouring activations, and their place in a row."""
-
-    source: Pointer
-    start: Index
-    length: int
 
 
 def measure_row(

@@ -3,29 +3,27 @@
     a0*b0 + a1*b1 = (a0 + b1) * (a1 + b0) - a0*a1 - b0*b1
 
 The last term is summed when compiling, once for each column, and the one before it once for each
-row, while a block of rows is balanced and copied to scratch memory. A convolution's row is its
-whole window.
+row, while a block of rows is balanced and copied to scratch memory.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from glowpy.backends.cpu.codegen.dots import Paired
-from glowpy.backends.cpu.codegen.emitter import Counter, Span
-from glowpy.backends.cpu.codegen.index import Index, equals, least, ravel, remaining
-from glowpy.backends.cpu.codegen.memory import CACHE_LINE, Pointer
+from glowpy.backends.cpu.codegen.emitter import Span
+from glowpy.backends.cpu.codegen.index import Index
+from glowpy.backends.cpu.codegen.memory import Pointer
 from glowpy.backends.cpu.codegen.vector import Vector
-from glowpy.backends.cpu.kernels.balancing import Piece, Scales, balance_row, measure_row, scales_of
+from glowpy.backends.cpu.kernels.balancing import Scales, balance_row, measure_row, scales_of
 from glowpy.backends.cpu.kernels.base import has_contiguous_rows
 from glowpy.backends.cpu.kernels.function import KernelEmitter
 from glowpy.backends.cpu.kernels.packing import Packing
-from glowpy.backends.cpu.kernels.products import Gemm, GemmEmitter, Run, sliding_window
-from glowpy.backends.cpu.kernels.taps import Taps
+from glowpy.backends.cpu.kernels.products import Gemm, GemmEmitter
+from glowpy.backends.cpu.kernels.staging import LINE, StagedEmitter, StagedGemm, staged_block
 from glowpy.backends.cpu.kernels.tensor import Tensor
 from glowpy.backends.cpu.kernels.tiles import RegisterTile, choose_tile, with_cold_weights
 from glowpy.backends.cpu.targets.target import Target
@@ -38,13 +36,11 @@ from glowpy.support import mapped
 from glowpy.support.cores import on_cores
 
 _STEP = Paired().depth
-_LINE = CACHE_LINE // FLOAT32.itemsize
 _LONGEST_SUM = 64
 # The step outruns L2, so a part of a panel must stay in L1.
 _PART_BYTES = 36 << 10
 # With fewer, the time goes in reading the weights.
 _FEWEST_ROWS = 16
-_FEWEST_BLOCK_ROWS = 128
 # The rounding is a little worse, so the estimate must be clearly better.
 _WORTHWHILE = 0.96
 _CYCLES_PER_BALANCED_VECTOR = 4
@@ -54,15 +50,11 @@ _LARGEST_WEIGHT = 2.0**10
 
 
 @dataclass(frozen=True)
-class PairedGemm(Gemm):
+class PairedGemm(StagedGemm):
     """Its right operand is the scales of the weights' rows, and then the panels.
 
     Each panel ends in its columns' terms and their scales.
     """
-
-    @property
-    def depth(self) -> int:
-        return dims.fixed(product_depth(self.anchor))
 
     @property
     def steps(self) -> int:
@@ -70,17 +62,12 @@ class PairedGemm(Gemm):
 
     @property
     def padded_depth(self) -> int:
-        return -(-self.steps // _LINE) * _LINE * _STEP
+        return -(-self.steps // LINE) * LINE * _STEP
 
     @property
     def row_length(self) -> int:
         """Of a balanced row in scratch memory. Its last line holds its term and its scales."""
-        return self.padded_depth + _LINE
-
-    @property
-    def worker_bytes(self) -> int:
-        rows = self.block * self.tile.rows
-        return super().worker_bytes + rows * self.row_length * FLOAT32.itemsize
+        return self.padded_depth + LINE
 
     def can_read(self, position: int, layout: Layout) -> bool:
         return position > 1 or has_contiguous_rows(layout)
@@ -121,9 +108,7 @@ def plan_paired(plain: Gemm, right: Value, target: Target) -> tuple[Gemm, Value]
     if paired + balancing > _WORTHWHILE * direct or not (scales := scales_of(weights)):
         return None
 
-    # A block's balanced rows should stay in cache, unless they would be too few for the weights.
-    most_rows = max(_FEWEST_BLOCK_ROWS, target.l2_bytes // 2 // (depth * FLOAT32.itemsize))
-    block = max(1, -(-min(rows, most_rows) // tile.rows)) if plain.block > 1 else 1
+    block = staged_block(plain, tile, target)
     longest = min(_LONGEST_SUM, _PART_BYTES // (_STEP * tile.columns * FLOAT32.itemsize))
     fewest = -(-depth // (longest * _STEP))
     parts = min(range(fewest, fewest + 1 + fewest // 8), key=partial(_steps, depth))
@@ -170,7 +155,7 @@ def _packed(kernel: PairedGemm, weights: Array, scales: Scales) -> Array | None:
     return packed if all(on_cores(fill, range(0, count, together))) else None
 
 
-class _PairedEmitter(GemmEmitter):
+class _PairedEmitter(StagedEmitter):
     kernel: PairedGemm
 
     def open_panels(self) -> Tensor:
@@ -183,55 +168,20 @@ class _PairedEmitter(GemmEmitter):
         )
         return Tensor(self.k.inputs[1].pointer + kernel.padded_depth, layout, self.k.dim)
 
-    def _balanced(self, row: Index) -> Pointer:
-        """A row of the block. They lie behind the sums that wait."""
-        start = self.k.scratch + self.kernel.waiting_bytes
-        return start.view(FLOAT32) + row * self.kernel.row_length
-
-    def _pieces(self, row: Index) -> Iterator[Piece]:
-        op, channels = self.kernel.anchor.op, dims.fixed(self.left.layout.shape[-1])
-        if not (window := sliding_window(op)):
-            yield Piece(self.locate(self.left, 0, row), 0, channels)
-            return
-        taps = Taps(self.k, op, row)
-        for tap in self.k.loops([(0, size) for size in window.size]):
-            yield Piece(taps.pixel(tap), ravel(tap, window.size) * channels, channels)
-
-    def _balance(self, block: Index, turn: Index) -> None:
-        """A tile's rows, in two passes, so that none waits for its own norm."""
-        k, kernel, first = self.k, self.kernel, turn * self.tile.rows
-        for row in k.loop(first, first + self.tile.rows):
-            pieces = self._pieces(least(block * self.block * self.tile.rows + row, self.rows - 1))
-            measure_row(
-                pieces, k.inputs[1].pointer, kernel.depth, self._balanced(row), kernel.padded_depth
-            )
-        for row in k.loop(first, first + self.tile.rows):
-            balance_row(self._balanced(row), kernel.padded_depth)
-
-    def shares(self) -> Iterator[tuple[list[Index], Index, Index]]:
+    def stage(self, batch: Index, block: Index, turn: Index) -> None:
+        """In two passes, so that no row waits for its own norm."""
         k, kernel = self.k, self.kernel
-        ready = Counter(k, -1, k.index_type)
+        for row, pieces in self.rows_to_stage(batch, block, turn):
+            measure_row(pieces, k.inputs[1].pointer, kernel.depth, row, kernel.padded_depth)
+        for row, _ in self.rows_to_stage(batch, block, turn):
+            balance_row(row, kernel.padded_depth)
 
-        for (batch, block, panel), first, last in super().shares():
-            for _ in k.unless(equals(ready.value, block)):
-                ready.value = block
-                for turn in k.loop(0, remaining(self.tiles, block * self.block, self.block)):
-                    k.outline(
-                        lambda inner, *at: _PairedEmitter(kernel, inner)._balance(*at), block, turn
-                    )
-            yield [batch, block, panel], first, last
-
-    def runs(
-        self, batch: Index, rows: list[Index], group: Index, part: Index, turn: Index
-    ) -> Iterator[Run]:
-        start = part * self.part_length
-        first = self._balanced(turn * self.tile.rows) + start * _STEP
-        pointers = [first + row * self.kernel.row_length for row in range(self.tile.rows)]
-        yield Run(pointers, start, self.part_length, 0)
+    def steps_of(self, part: Index) -> tuple[Index, Index]:
+        return part * self.part_length, self.part_length
 
     def correct(self, sums: RegisterTile, panel: Pointer, turn: Index) -> None:
         kernel, whole, columns = self.kernel, Span.whole(self.tile.lanes), self.tile.columns
-        ends = self._balanced(turn * self.tile.rows) + kernel.padded_depth
+        ends = self.staged(turn * self.tile.rows) + kernel.padded_depth
         behind = panel + kernel.steps * _STEP * columns
 
         def unbalanced(total: Vector, row: int, column: int) -> Vector:

@@ -248,6 +248,7 @@ class Run:
     steps: Index
     left_over: Index
     """The elements that follow the whole steps."""
+    stride: Index = 1
 
 
 class GemmEmitter:
@@ -318,12 +319,11 @@ class GemmEmitter:
             k, self.tile.narrowed(width) if isinstance(width, int) else self.tile, dtype
         )
         start = self.panel_start(batch, panel)
-        row_step = self.left.strides[-1] if kernel.packing.depth == 1 else 1
         step = self.panels.strides[-2]
         for run in self.runs(batch, rows, group, part, turn):
             prefetch = self.prefetch(start, part, run.start, turn)
             line = start + run.start * step
-            sums.accumulate(run.rows, row_step, line, step, run.steps, prefetch, run.left_over)
+            sums.accumulate(run.rows, run.stride, line, step, run.steps, prefetch, run.left_over)
         sums.settle()
 
         if self.parts != 1:
@@ -358,6 +358,11 @@ class GemmEmitter:
         following = least((part + 1) * length, self.steps) * columns
         return Prefetch(panel + (following + ((turn - part) * length + start) * step), step, step)
 
+    def steps_of(self, part: Index) -> tuple[Index, Index]:
+        """The first, and how many. A depth that is under its bound may end before the part."""
+        start = part * self.part_length
+        return start, greatest(remaining(self.steps, start, self.part_length), 0)
+
     def runs(
         self, batch: Index, rows: list[Index], group: Index, part: Index, turn: Index
     ) -> Iterator[Run]:
@@ -367,15 +372,14 @@ class GemmEmitter:
         if window := sliding_window(self.kernel.anchor.op):
             yield from self._taps(window, rows, first_channel, channels, part)
             return
-        start, depth = part * self.part_length, self.tile.dot.depth
+        (start, steps), depth = self.steps_of(part), self.tile.dot.depth
         skipped = (first_channel + start * depth) * x.strides[-1]
-        # Parts are counted for the longest depth, so a shorter one may end before this part.
-        steps = greatest(remaining(self.steps, start, self.part_length), 0)
         left_over = self.k.dim(channels % depth)
         if left_over != 0:  # The last part then ends in a short step.
             is_short = (steps > 0) & equals(start + steps, self.steps) & (left_over > 0)
             steps, left_over = steps - choose(is_short, 1, 0), choose(is_short, left_over, 0)
-        yield Run([self.locate(x, batch, row) + skipped for row in rows], start, steps, left_over)
+        starts = [self.locate(x, batch, row) + skipped for row in rows]
+        yield Run(starts, start, steps, left_over, self._stride)
 
     def _taps(
         self, window: Window, rows: list[Index], first_channel: Index, channels: Dim, part: Index
@@ -397,7 +401,12 @@ class GemmEmitter:
             tap = [first + part, *others]
             pixels = [taps.pixel(tap) for taps in windows]
             start = ravel(tap, counts) * ceil_divide(length, depth)
-            yield Run(pixels, start, length // depth, length % depth)
+            yield Run(pixels, start, length // depth, length % depth, self._stride)
+
+    @property
+    def _stride(self) -> Index:
+        """Along the depth of the left operand, where it is read in place."""
+        return self.left.strides[-1] if self.kernel.packing.depth == 1 else 1
 
     def store(
         self,

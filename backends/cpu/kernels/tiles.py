@@ -20,6 +20,7 @@ from glowpy.backends.cpu.codegen.vector import Accumulator, Vector
 from glowpy.backends.cpu.kernels.base import lanes_for
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import Dim, DType, Symbol, dims
+from glowpy.graph.types import FLOAT16
 
 _MAX_VECTORS = 8
 _MOST_UNROLLED = 4
@@ -142,11 +143,11 @@ def choose_tile(
     return min(tiles, key=lambda tile: math.prod(tile.cycles(*size) for size in sizes))
 
 
-def _steps_per_turn(target: Target, dot: Dot, steps: Index) -> int:
-    """Short steps share a turn. LLVM would spill the sums of others."""
+def _steps_per_turn(target: Target, dot: Dot, dtype: DType, steps: Index) -> int:
+    """Short steps share a turn. With more of them, or longer ones, LLVM would spill the sums."""
     if target.is_x86 and target.vector_bytes == 32 and dot == _PLAIN:
         # Counting each would take issue slots, of which a core with two threads has none to spare.
-        return _MOST_UNROLLED
+        return 2 if dtype == FLOAT16 else _MOST_UNROLLED
     if "mve" not in target.features or not isinstance(steps, int):
         return 1
     return max(n for n in range(1, _MOST_UNROLLED + 1) if steps % n == 0)
@@ -182,7 +183,7 @@ class RegisterTile:
         e, lanes, dot = self._emitter, self._tile.lanes, self._tile.dot
         rows = [*rows, *[rows[-1]] * (len(self._sums) - len(rows))]
         bursts = has_bursts(e.target, dot) and row_step == 1 and self._dtype.itemsize == 4
-        turn = dot.burst_steps if bursts else _steps_per_turn(e.target, dot, steps)
+        turn = dot.burst_steps if bursts else _steps_per_turn(e.target, dot, panel.dtype, steps)
 
         def places(k: Index) -> tuple[list[Pointer], Pointer]:
             return [row + k * (row_step * dot.depth) for row in rows], panel + k * panel_step

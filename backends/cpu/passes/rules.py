@@ -23,13 +23,10 @@ from glowpy.ops.layers.blocks import PackedProduct, RoundBlocks, padded_to
 from glowpy.ops.layers.quantization import Dequantize
 from glowpy.ops.linalg import MatMul, has_wide_sums
 from glowpy.ops.reductions import Reduce
-from glowpy.ops.views import Reshape, Sealed, Slice, ViewOp
-from glowpy.ops.windows import Convolution
+from glowpy.ops.views import Reshape, Slice, ViewOp
 from glowpy.passes import Rule, layout, rule
 from glowpy.passes.constants import compact, compact_array, uniform_value
 from glowpy.passes.rewrite import Shared
-
-_MANY_ROWS = 64
 
 
 @rule(ops.divide)
@@ -106,17 +103,6 @@ def multiply_codes(op: PackedProduct, x: Value, packed: Value) -> Value | None:
     return product(codes.reshape(*x.shape[:-1], codes.shape[-1]), packed)
 
 
-@rule(MatMul, Convolution)
-def widen_halves_once(op: MatMul | Convolution, a: Value, b: Value) -> Value | None:
-    """For many rows, where widening in the tile would take the multipliers' turns."""
-    if a.dtype not in HALVES or (isinstance(op, Convolution) and op.groups > 1):
-        return None
-    if compact_array(b) is None or dims.lower_bound(dims.product(a.shape[:-1])) < _MANY_ROWS:
-        return None
-    weights = ops.broadcast_to(Sealed()(compact(b)).astype(FLOAT32), b.shape)
-    return op(a.astype(FLOAT32), weights).astype(a.dtype)
-
-
 def _flipped(x: Value) -> Value:
     *batch, rows, columns = x.shape
     return x.reshape(*batch, columns, rows) if 1 in (rows, columns) else ops.moveaxis(x, -1, -2)
@@ -132,7 +118,6 @@ def rules_for(function: Function, target: Target, options: BuildOptions) -> list
         if options.memory_limit is None and target.interleaving > 1:
             rules += windows.RULES_FOR_SPEED
             rules += [fold_strides(target)] * (not options.plain_arithmetic)
-            rules += [widen_halves_once] * (target.architecture == "aarch64")
     return [*rules, windows.pad_shallow_input]
 
 

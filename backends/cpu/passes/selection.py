@@ -19,6 +19,7 @@ from glowpy.backends.cpu.kernels.patches import PatchGemm
 from glowpy.backends.cpu.kernels.products import Gemm, plan_gemm
 from glowpy.backends.cpu.kernels.rounding import BlockCodes, RoundingKernel
 from glowpy.backends.cpu.kernels.sorting import SortKernel
+from glowpy.backends.cpu.kernels.staging import with_widened_rows
 from glowpy.backends.cpu.kernels.streaming import streamed_kind
 from glowpy.backends.cpu.kernels.suppression import SuppressionKernel
 from glowpy.backends.cpu.kernels.tap_dots import TapDots
@@ -110,6 +111,8 @@ def _select(
     kernel, panels = planned or patched or plan_gemm(group, right, target, may_grow, is_shared)
     if isinstance(kernel, Gemm) and may_transform and not is_shared:
         kernel, panels = plan_paired(kernel, right, target) or (kernel, panels)
+    if isinstance(kernel, Gemm) and may_grow:
+        kernel = with_widened_rows(kernel, target)
     if isinstance(kernel, Gemm) and kernel.worker_bytes * options.threads > group.most_scratch:
         kernel = replace(kernel, block=1, prefetches=False)
     if isinstance(source := compact(right), Constant):

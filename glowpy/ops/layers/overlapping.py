@@ -24,7 +24,7 @@ def overlap_add(x: Value, window: Window, extents: Shape) -> Value:
         # This axis's taps are the first that are left, and so are its positions.
         at = 2 + window.rank
         x = _as_cells(x, at, stride, dilation)
-        cell = x.shape[3]
+        cell = dims.fixed(x.shape[3])
         first, offset = before // cell, before % cell
         cells = dims.ceildiv(offset + extent, cell)
         # Only the cells near the ends, which some shifts miss, need a padded copy.

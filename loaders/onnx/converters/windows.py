@@ -159,7 +159,8 @@ def max_unpool(node: Call, x: Value, indices: Value) -> Value:
 
 @converter("Col2Im")
 def columns_to_image(node: Call, columns: Value) -> Value:
-    extents, window = node.dims("image_shape"), declared_window(node, node.ints("block_shape"))
+    extents = tuple(node.dims("image_shape"))
+    window = declared_window(node, node.ints("block_shape"))
     require(columns.rank == 3, f"{columns.type} is not a batch of columns")
     batch, channels = columns.shape[0], columns.shape[1] // math.prod(window.size)
     positions = window.positions(columns.type.with_shape((batch, *extents, channels)))
