@@ -6,7 +6,7 @@ import pytest
 from glowpy import ops
 from glowpy.backends.cpu.kernels.chains import Chain
 from glowpy.backends.cpu.kernels.products import Gemm
-from glowpy.backends.cpu.kernels.staging import StagedGemm
+from glowpy.backends.cpu.kernels.widening import WidenedGemm
 from glowpy.backends.cpu.kernels.winograd import Winograd
 from glowpy.graph import Symbol
 from glowpy.graph.types import BFLOAT16, FLOAT16
@@ -201,7 +201,7 @@ def test_attention_keeps_no_square_buffer(cpu, merges_heads, is_bounded):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_rows_of_halves_are_widened_once(seed):
+def test_halves_are_widened_once(seed):
     rng, dtype = np.random.default_rng(seed), [BFLOAT16, FLOAT16][seed % 2]
     rows, depth = Symbol("rows", 1, 300), Symbol("depth", 0, 700)
     window = Window.of((3, 2), (2, 1), (1, 2), [tuple(rng.integers(0, 3, 2).tolist())] * 2)
@@ -214,7 +214,7 @@ def test_rows_of_halves_are_widened_once(seed):
     sizes = [{rows: 300, depth: 699}, {rows: 1, depth: 1}, {rows: 20, depth: 0}]
     cpu = ",".join(CPUS) if seed == 3 and len(CPUS) > 1 else CPUS[-1 - seed // 2 % len(CPUS)]
     program = checked(function_of(build, *shapes, dtype=dtype), cpu, sizes, tolerance=1e-2)
-    assert sum(isinstance(kernel, StagedGemm) for kernel in kernels_of(program)) == 2
+    assert sum(isinstance(kernel, WidenedGemm) for kernel in kernels_of(program)) == 2
 
 
 @pytest.mark.parametrize("cpu", CPUS)

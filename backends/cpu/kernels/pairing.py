@@ -23,7 +23,7 @@ from glowpy.backends.cpu.kernels.base import has_contiguous_rows
 from glowpy.backends.cpu.kernels.function import KernelEmitter
 from glowpy.backends.cpu.kernels.packing import Packing
 from glowpy.backends.cpu.kernels.products import Gemm, GemmEmitter
-from glowpy.backends.cpu.kernels.staging import LINE, StagedEmitter, StagedGemm, staged_block
+from glowpy.backends.cpu.kernels.staging import LINE, StagedEmitter, StagedGemm
 from glowpy.backends.cpu.kernels.tensor import Tensor
 from glowpy.backends.cpu.kernels.tiles import RegisterTile, choose_tile, with_cold_weights
 from glowpy.backends.cpu.targets.target import Target
@@ -41,6 +41,7 @@ _LONGEST_SUM = 64
 _PART_BYTES = 36 << 10
 # With fewer, the time goes in reading the weights.
 _FEWEST_ROWS = 16
+_FEWEST_BLOCK_ROWS = 128
 # The rounding is a little worse, so the estimate must be clearly better.
 _WORTHWHILE = 0.96
 _CYCLES_PER_BALANCED_VECTOR = 4
@@ -108,7 +109,9 @@ def plan_paired(plain: Gemm, right: Value, target: Target) -> tuple[Gemm, Value]
     if paired + balancing > _WORTHWHILE * direct or not (scales := scales_of(weights)):
         return None
 
-    block = staged_block(plain, tile, target)
+    # A block's balanced rows should stay in cache, unless they would be too few for the weights.
+    most_rows = max(_FEWEST_BLOCK_ROWS, target.l2_bytes // 2 // (depth * FLOAT32.itemsize))
+    block = max(1, -(-min(rows, most_rows) // tile.rows)) if plain.block > 1 else 1
     longest = min(_LONGEST_SUM, _PART_BYTES // (_STEP * tile.columns * FLOAT32.itemsize))
     fewest = -(-depth // (longest * _STEP))
     parts = min(range(fewest, fewest + 1 + fewest // 8), key=partial(_steps, depth))

@@ -278,8 +278,13 @@ class GemmEmitter:
     def emit(self) -> None:
         for (batch, block, panel), first, last in self.shares():
             last = least(last, self.tiles - block * self.block)
-            for part, turn in self.k.loops([(0, self.parts), (first, last)]):
-                self.call_tile(batch, block * self.block + turn, panel, part, turn)
+            for part in self.k.loop(0, self.parts):
+                self.prepare(batch, panel, part)
+                for turn in self.k.loop(first, last):
+                    self.call_tile(batch, block * self.block + turn, panel, part, turn)
+
+    def prepare(self, batch: Index, panel: Index, part: Index) -> None:
+        """Before a block's tiles take their turns at this part of a panel."""
 
     def call_tile(self, batch: Index, tile: Index, panel: Index, part: Index, turn: Index) -> None:
         """`turn` is also where its sums wait for the next part."""
@@ -319,10 +324,9 @@ class GemmEmitter:
             k, self.tile.narrowed(width) if isinstance(width, int) else self.tile, dtype
         )
         start = self.panel_start(batch, panel)
-        step = self.panels.strides[-2]
         for run in self.runs(batch, rows, group, part, turn):
             prefetch = self.prefetch(start, part, run.start, turn)
-            line = start + run.start * step
+            line, step = self.lines(start, run)
             sums.accumulate(run.rows, run.stride, line, step, run.steps, prefetch, run.left_over)
         sums.settle()
 
@@ -335,6 +339,10 @@ class GemmEmitter:
         for _ in k.when(equals(part, self.parts - 1)):
             self.correct(sums, start, turn)
             self.store(sums, batch, first_row, first_column, width)
+
+    def lines(self, panel: Pointer, run: Run) -> tuple[Pointer, Index]:
+        """The first that the run meets, and the distance to the next."""
+        return panel + run.start * self.panels.strides[-2], self.panels.strides[-2]
 
     def correct(self, sums: RegisterTile, panel: Pointer, turn: Index) -> None:
         """Make the finished sums into the product, if they are not that already."""

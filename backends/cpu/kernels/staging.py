@@ -1,6 +1,6 @@
 """Products whose left rows are first written to scratch memory as float32, a block at a time.
 
-A 16-bit row is then widened once, and not for each panel. A convolution's row is its whole window.
+A convolution's row is its whole window.
 """
 
 from __future__ import annotations
@@ -9,23 +9,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from glowpy.backends.cpu.codegen.dots import Dot
 from glowpy.backends.cpu.codegen.emitter import Counter
 from glowpy.backends.cpu.codegen.index import Index, equals, least, ravel, remaining
 from glowpy.backends.cpu.codegen.memory import CACHE_LINE, Pointer
 from glowpy.backends.cpu.kernels.base import has_contiguous_rows
-from glowpy.backends.cpu.kernels.function import KernelEmitter
-from glowpy.backends.cpu.kernels.products import LONGEST_SUM, Gemm, GemmEmitter, Run, sliding_window
+from glowpy.backends.cpu.kernels.products import Gemm, GemmEmitter, Run, sliding_window
 from glowpy.backends.cpu.kernels.taps import Taps
-from glowpy.backends.cpu.kernels.tiles import Tile
 from glowpy.backends.cpu.targets.target import Target
 from glowpy.graph import dims
-from glowpy.graph.types import FLOAT32, HALVES
+from glowpy.graph.types import FLOAT32
 from glowpy.ops.views import Layout
 from glowpy.ops.windows import product_depth
 
 LINE = CACHE_LINE // FLOAT32.itemsize
-_FEWEST_BLOCK_ROWS = 128
 
 
 class Piece(NamedTuple):
@@ -60,30 +56,6 @@ class StagedGemm(Gemm):
         tile = replace(kernel.tile, rows=min(kernel.tile.rows, room))
         return replace(kernel, tile=tile, block=min(kernel.block, room // tile.rows))
 
-    def emitter(self, k: KernelEmitter) -> GemmEmitter:
-        return StagedEmitter(self, k)
-
-
-def staged_block(plain: Gemm, tile: Tile, target: Target) -> int:
-    """Its rows should stay in cache, unless they would be too few for the weights."""
-    row_bytes = dims.upper_bound(product_depth(plain.anchor)) * FLOAT32.itemsize
-    most_rows = max(_FEWEST_BLOCK_ROWS, target.l2_bytes // 2 // row_bytes)
-    rows = min(dims.upper_bound(plain.rows), most_rows)
-    return -(-rows // tile.rows) if plain.block > 1 else 1
-
-
-def with_widened_rows(plain: Gemm, target: Target) -> Gemm:
-    """Where widening them in the tile would take the multipliers' turns."""
-    tile, depth = plain.tile, dims.upper_bound(product_depth(plain.anchor))
-    suits = type(plain) is Gemm and plain.groups == 1 and tile.dot == Dot() and tile.rows > 1
-    has_room = plain.group.most_scratch == dims.UNBOUNDED and target.interleaving > 1
-    if plain.anchor.operands[0].dtype not in HALVES or not (suits and has_room and depth):
-        return plain
-    block, parts = staged_block(plain, tile, target), -(-depth // LONGEST_SUM)
-    return StagedGemm(
-        plain.group, plain.batch_axes, tile, plain.packing, block, parts, plain.prefetches
-    )
-
 
 class StagedEmitter(GemmEmitter):
     kernel: StagedGemm
@@ -102,10 +74,7 @@ class StagedEmitter(GemmEmitter):
 
     def stage(self, batch: Index, block: Index, turn: Index) -> None:
         """Write one tile's rows."""
-        for row, pieces in self.rows_to_stage(batch, block, turn):
-            for source, start, length in pieces:
-                for at, span in self.k.vectors(length, self.k.target.lanes(FLOAT32)):
-                    (row + (start + at)).store((source + at).load(span), span)
+        raise NotImplementedError
 
     def rows_to_stage(
         self, batch: Index, block: Index, turn: Index

@@ -144,10 +144,10 @@ def choose_tile(
 
 
 def _steps_per_turn(target: Target, dot: Dot, dtype: DType, steps: Index) -> int:
-    """Short steps share a turn. With more of them, or longer ones, LLVM would spill the sums."""
-    if target.is_x86 and target.vector_bytes == 32 and dot == _PLAIN:
+    """Short steps share a turn. LLVM would spill the sums of others."""
+    if target.is_x86 and target.vector_bytes == 32 and dot == _PLAIN and dtype != FLOAT16:
         # Counting each would take issue slots, of which a core with two threads has none to spare.
-        return 2 if dtype == FLOAT16 else _MOST_UNROLLED
+        return _MOST_UNROLLED
     if "mve" not in target.features or not isinstance(steps, int):
         return 1
     return max(n for n in range(1, _MOST_UNROLLED + 1) if steps % n == 0)

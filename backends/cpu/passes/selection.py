@@ -19,11 +19,11 @@ from glowpy.backends.cpu.kernels.patches import PatchGemm
 from glowpy.backends.cpu.kernels.products import Gemm, plan_gemm
 from glowpy.backends.cpu.kernels.rounding import BlockCodes, RoundingKernel
 from glowpy.backends.cpu.kernels.sorting import SortKernel
-from glowpy.backends.cpu.kernels.staging import with_widened_rows
 from glowpy.backends.cpu.kernels.streaming import streamed_kind
 from glowpy.backends.cpu.kernels.suppression import SuppressionKernel
 from glowpy.backends.cpu.kernels.tap_dots import TapDots
 from glowpy.backends.cpu.kernels.transposing import Transposing, contiguous_axis
+from glowpy.backends.cpu.kernels.widening import widened
 from glowpy.backends.cpu.kernels.winograd import plan_winograd
 from glowpy.backends.cpu.passes.chaining import form_chains
 from glowpy.backends.cpu.passes.tables import tabulated
@@ -112,7 +112,7 @@ def _select(
     if isinstance(kernel, Gemm) and may_transform and not is_shared:
         kernel, panels = plan_paired(kernel, right, target) or (kernel, panels)
     if isinstance(kernel, Gemm) and may_grow:
-        kernel = with_widened_rows(kernel, target)
+        kernel = widened(kernel, target)
     if isinstance(kernel, Gemm) and kernel.worker_bytes * options.threads > group.most_scratch:
         kernel = replace(kernel, block=1, prefetches=False)
     if isinstance(source := compact(right), Constant):
