@@ -27,7 +27,14 @@ X, W = (
 )
 W = W[1:] / 20
 
-on_zen = pytest.mark.parametrize("cpu", ZENS)
+
+@pytest.fixture
+def whatever_it_costs(monkeypatch):
+    monkeypatch.setattr(pairing, "_WORTHWHILE", 9)
+
+
+def on_zen(test):
+    return pytest.mark.usefixtures("whatever_it_costs")(pytest.mark.parametrize("cpu", ZENS)(test))
 
 
 def product(w):
@@ -55,11 +62,10 @@ def assert_within_bound(x, w, cpu, bound=5e-6):
 
 @on_zen
 @pytest.mark.parametrize("seed", range(8))
-def test_odd_sizes_with_an_epilogue_on_any_number_of_threads(cpu, seed, monkeypatch):
+def test_odd_sizes_with_an_epilogue_on_any_number_of_threads(cpu, seed):
     rng = np.random.default_rng(seed)
     depth, width = int(rng.integers(200, 1400)), int(rng.integers(500, 700))
     rows = Symbol("rows", 1, int(rng.integers(90, 200)))
-    monkeypatch.setattr(pairing, "_WORTHWHILE", 2)
 
     def build(x, skip):
         w = weight(depth, width)
@@ -74,7 +80,7 @@ def test_odd_sizes_with_an_epilogue_on_any_number_of_threads(cpu, seed, monkeypa
 
 @on_zen
 @pytest.mark.parametrize("seed", range(8))
-def test_windows_with_strides_dilations_and_padding(cpu, seed, monkeypatch):
+def test_windows_with_strides_dilations_and_padding(cpu, seed):
     rng = np.random.default_rng(seed)
     rank, channels = 1 + seed % 3, int(rng.choice([19, 32, 70]))
     size, dilations = (tuple(map(int, rng.integers(1, top, rank))) for top in (4, 3))
@@ -82,14 +88,12 @@ def test_windows_with_strides_dilations_and_padding(cpu, seed, monkeypatch):
     op = Convolution(Window.of(size, strides=(2,) * rank, dilations=dilations, pads=pads))
     length = Symbol("length", 6, 40)
     shape = (2, *[9] * (rank - 1), length.dim if seed < 4 else 40, channels)
-    monkeypatch.setattr(pairing, "_WORTHWHILE", 9)
     function = function_of(lambda x: op(x, weight(*size, channels, 75)), shape)
     assert is_paired(checked(function, cpu, [{length: n} for n in (6, 40)]))
 
 
 @on_zen
-def test_it_follows_a_norm_in_a_chain(cpu, monkeypatch):
-    monkeypatch.setattr(pairing, "_WORTHWHILE", 2)
+def test_it_follows_a_norm_in_a_chain(cpu):
 
     def build(x):
         centred = x - x.mean(1, keepdims=True)
@@ -181,7 +185,8 @@ _X86 = {"target": "x86_64-linux-gnu"}
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ({"cpu": "znver3"}, True),
+        ({"cpu": "znver3"}, False),
+        ({"cpu": "znver4"}, True),
         ({"cpu": "znver5"}, True),
         ({"cpu": "x86-64-v3"}, False),
         ({"cpu": "x86-64-v4"}, False),
@@ -191,7 +196,7 @@ _X86 = {"target": "x86_64-linux-gnu"}
         ({"cpu": "znver5", "plain_arithmetic": True}, False),
     ],
 )
-def test_only_zen_alone_gets_it(options, expected):
+def test_only_a_zen_with_wide_vectors_gets_it(options, expected):
     assert is_paired(plan(product(W), "cpu", **_X86, **options)[0]) == expected
 
 
@@ -203,13 +208,13 @@ def test_the_switch_covers_convolutions(is_plain):
     assert isinstance(kernel, Winograd) != is_plain
 
 
+@pytest.mark.usefixtures("whatever_it_costs")
 @pytest.mark.parametrize("cpu", ["znver3", "znver5"])
 @pytest.mark.parametrize(
     ("rows", "depth", "width"),
     [(200, 2048, 768), (Symbol("rows", 1, 99).dim, 1000, 700), (3136, 64, 256), (49, 640, 1000)],
 )
-def test_the_sums_stay_in_registers(cpu, rows, depth, width, monkeypatch):
-    monkeypatch.setattr(pairing, "_WORTHWHILE", 2)
+def test_the_sums_stay_in_registers(cpu, rows, depth, width):
     function = function_of(lambda x: ops.tanh(x @ weight(depth, width)), (rows, depth))
     run = Runner(function, **_X86, cpu=cpu)
     assembly = run.backend.listing(run.program, run.weights, "asm")
@@ -219,6 +224,7 @@ def test_the_sums_stay_in_registers(cpu, rows, depth, width, monkeypatch):
     assert not any("(%rsp)" in body or "vmovaps" in body for body in tiles)
 
 
+@pytest.mark.usefixtures("whatever_it_costs")
 @pytest.mark.parametrize("cpu", [*ZENS[:1], CPUS[-1]])
 @pytest.mark.parametrize("is_convolution", [False, True])
 def test_layers_that_share_weights_store_them_once(cpu, is_convolution):

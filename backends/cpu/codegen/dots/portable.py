@@ -139,7 +139,9 @@ class Paired(Dot):
     depth: int = 3
     registers = 2
     temporaries = 1
-    latency = 10  # Two multiply-adds in turn. With AVX2, broadcasts also crowd the pipes.
+    # Two multiply-adds in turn. A tile small enough to wait for them, as with AVX2, is also short
+    # of issue slots.
+    latency = 11
 
     def step(
         self, sums: Sums, rows: Sequence[Pointer], panel: Pointer, lanes: int, count: Index | None
