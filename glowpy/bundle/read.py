@@ -7,8 +7,8 @@ from glowpy.bundle.contents import STEP_INFO_SUFFIX, WEIGHTS_SUFFIX, Bundle
 from glowpy.bundle.manifest import Manifest, hash_of, is_manifest, manifests_in, read_manifest
 from glowpy.errors import BundleError
 from glowpy.graph import Array
-from glowpy.support.cores import on_cores
 from glowpy.support.files import Contents
+from glowpy.support.parallel import on_cores
 from glowpy.support.regions import new_region
 
 _PIECE_BYTES = 1 << 24

@@ -11,8 +11,8 @@ import numpy as np
 from glowpy.errors import UsageError
 from glowpy.graph import Array, TensorType
 from glowpy.ir.program import Buffer, Program, Region
-from glowpy.support.cores import on_cores
 from glowpy.support.mapped import is_large_and_mapped, temporary_array
+from glowpy.support.parallel import on_cores
 from glowpy.support.regions import ALIGNMENT, new_region
 
 MAGIC = b"GLOWPY\x00\x01"

@@ -2,26 +2,15 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
-
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
 
 
 def usable_cores() -> int:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return max(1, int(min(allowed or 1, quota())))
-
-
-def on_cores(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
-    """A `map` for work that waits for memory or files, which a few cores keep busy."""
-    with ThreadPoolExecutor(min(usable_cores(), 4)) as pool:
-        return list(pool.map(function, items))
 
 
 @cache

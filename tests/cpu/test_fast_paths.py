@@ -119,7 +119,7 @@ def test_a_spectrogram_and_plain_arithmetic_keep_their_strides(convolution, opti
     ("cpu", "window", "depth", "is_read_twice", "is_product"),
     [
         (CPUS[0], Window.of([10], strides=[5]), 1, False, True),
-        (CPUS[1], Window.of([3, 2], [1, 2], [2, 1], [(2, 0), (1, 1)]), 3, False, True),
+        (CPUS[-1], Window.of([3, 2], [1, 2], [2, 1], [(2, 0), (1, 1)]), 3, False, True),
         (CPUS[0], Window.of([3, 3]), 9, False, False),
         (CPUS[0], Window.of([10], strides=[5]), 1, True, False),
     ],

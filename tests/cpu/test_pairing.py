@@ -94,7 +94,6 @@ def test_windows_with_strides_dilations_and_padding(cpu, seed):
 
 @on_zen
 def test_it_follows_a_norm_in_a_chain(cpu):
-
     def build(x):
         centred = x - x.mean(1, keepdims=True)
         return centred / ops.sqrt((centred * centred).mean(1, keepdims=True)) @ weight(192, 320)

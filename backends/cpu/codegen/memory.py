@@ -15,6 +15,7 @@ from glowpy.graph import DType
 from glowpy.graph.types import FLOAT32, FLOAT64
 
 CACHE_LINE = 64
+LINE_FLOATS = CACHE_LINE // FLOAT32.itemsize
 ONE = Span.whole(1)
 _SHUFFLED_STRIDES = (-1, 2, 3, 4)
 

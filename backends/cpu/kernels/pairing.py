@@ -16,14 +16,14 @@ import numpy as np
 from glowpy.backends.cpu.codegen.dots import Paired
 from glowpy.backends.cpu.codegen.emitter import Span
 from glowpy.backends.cpu.codegen.index import Index
-from glowpy.backends.cpu.codegen.memory import Pointer
+from glowpy.backends.cpu.codegen.memory import LINE_FLOATS, Pointer
 from glowpy.backends.cpu.codegen.vector import Vector
 from glowpy.backends.cpu.kernels.balancing import Scales, balance_row, measure_row, scales_of
 from glowpy.backends.cpu.kernels.base import has_contiguous_rows
 from glowpy.backends.cpu.kernels.function import KernelEmitter
 from glowpy.backends.cpu.kernels.packing import Packing
 from glowpy.backends.cpu.kernels.products import Gemm, GemmEmitter
-from glowpy.backends.cpu.kernels.staging import LINE, StagedEmitter, StagedGemm
+from glowpy.backends.cpu.kernels.staging import StagedEmitter, StagedGemm
 from glowpy.backends.cpu.kernels.tensor import Tensor
 from glowpy.backends.cpu.kernels.tiles import RegisterTile, choose_tile, with_cold_weights
 from glowpy.backends.cpu.targets.target import Target
@@ -33,7 +33,7 @@ from glowpy.ops.views import Layout
 from glowpy.ops.windows import product_depth
 from glowpy.passes.constants import compact_array
 from glowpy.support import mapped
-from glowpy.support.cores import on_cores
+from glowpy.support.parallel import on_cores
 
 _STEP = Paired().depth
 _LONGEST_SUM = 64
@@ -63,12 +63,12 @@ class PairedGemm(StagedGemm):
 
     @property
     def padded_depth(self) -> int:
-        return -(-self.steps // LINE) * LINE * _STEP
+        return -(-self.steps // LINE_FLOATS) * LINE_FLOATS * _STEP
 
     @property
     def row_length(self) -> int:
         """Of a balanced row in scratch memory. Its last line holds its term and its scales."""
-        return self.padded_depth + LINE
+        return self.padded_depth + LINE_FLOATS
 
     def can_read(self, position: int, layout: Layout) -> bool:
         return position > 1 or has_contiguous_rows(layout)

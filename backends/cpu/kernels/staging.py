@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from glowpy.backends.cpu.codegen.emitter import Counter
 from glowpy.backends.cpu.codegen.index import Index, equals, least, ravel, remaining
-from glowpy.backends.cpu.codegen.memory import CACHE_LINE, Pointer
+from glowpy.backends.cpu.codegen.memory import LINE_FLOATS, Pointer
 from glowpy.backends.cpu.kernels.base import has_contiguous_rows
 from glowpy.backends.cpu.kernels.products import Gemm, GemmEmitter, Run, sliding_window
 from glowpy.backends.cpu.kernels.taps import Taps
@@ -20,8 +20,6 @@ from glowpy.graph import dims
 from glowpy.graph.types import FLOAT32
 from glowpy.ops.views import Layout
 from glowpy.ops.windows import product_depth
-
-LINE = CACHE_LINE // FLOAT32.itemsize
 
 
 class Piece(NamedTuple):
@@ -41,7 +39,7 @@ class StagedGemm(Gemm):
     @property
     def row_length(self) -> int:
         """In scratch memory. A spare line staggers the rows in the cache."""
-        return -(-self.depth // LINE) * LINE + LINE
+        return -(-self.depth // LINE_FLOATS) * LINE_FLOATS + LINE_FLOATS
 
     @property
     def worker_bytes(self) -> int:

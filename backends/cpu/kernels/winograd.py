@@ -28,7 +28,7 @@ from glowpy.backends.cpu.codegen.index import (
     remaining,
     unravel,
 )
-from glowpy.backends.cpu.codegen.memory import CACHE_LINE, Pointer
+from glowpy.backends.cpu.codegen.memory import LINE_FLOATS, Pointer
 from glowpy.backends.cpu.codegen.vector import Vector
 from glowpy.backends.cpu.kernels.base import CpuKernel, has_contiguous_rows
 from glowpy.backends.cpu.kernels.function import KernelEmitter
@@ -53,7 +53,6 @@ from glowpy.ops.windows import Convolution, product_depth
 from glowpy.passes import Fused
 from glowpy.support.regions import aligned
 
-_LINE = CACHE_LINE // FLOAT32.itemsize
 # The weights grow and the rounding is a little worse, so the estimate must be clearly better.
 _WORTHWHILE = 0.85
 # To make one transformed weight at run time, which is mostly the wait for memory.
@@ -94,12 +93,12 @@ class Winograd(CpuKernel):
     @property
     def row_length(self) -> int:
         """Of a transformed patch in scratch memory: whole vectors, so that stores have no tail."""
-        return -(-self.depth // _LINE) * _LINE
+        return -(-self.depth // LINE_FLOATS) * LINE_FLOATS
 
     @property
     def plane_sizes(self) -> tuple[int, int]:
         """For one point, the inputs and the products. A spare line staggers them in the cache."""
-        return self.block * self.row_length + _LINE, self.block * self.columns + _LINE
+        return self.block * self.row_length + LINE_FLOATS, self.block * self.columns + LINE_FLOATS
 
     @property
     def worker_bytes(self) -> int:

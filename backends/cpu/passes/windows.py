@@ -87,6 +87,8 @@ def convolve_planes(op: Transpose, y: Value, *, shared: Shared) -> Value | None:
 
     It pays if the sums are so short that unfolding writes far less than turning the result would.
     """
+    if op.order != (0, y.rank - 1, *range(1, y.rank - 1)):
+        return None
     epilogue: list[Node] = []
     while y.node and y not in shared and isinstance(y.op, Elementwise):
         computed = {x for x in y.operands if compact_array(x) is None}
@@ -99,8 +101,7 @@ def convolve_planes(op: Transpose, y: Value, *, shared: Shared) -> Value | None:
     (x, filters), window, (batch, *positions, outputs) = y.operands, y.op.window, y.shape
     depth, pixels = dims.product(filters.shape[:-1]), dims.product(positions)
     is_shallow = dims.upper_bound(depth) <= min(_SHORT_SUM, dims.lower_bound(outputs) // 3)
-    is_channels_first = op.order == (0, y.rank - 1, *range(1, y.rank - 1))
-    if not is_channels_first or not is_shallow or dims.upper_bound(pixels) < _MANY_PIXELS:
+    if not is_shallow or dims.upper_bound(pixels) < _MANY_PIXELS:
         return None
     matrix = filters.transpose(-1, -2, *range(window.rank)).reshape(outputs, depth)
     product = matrix @ _unfolded(x, window, y.op.fill).reshape(batch, depth, pixels)

@@ -20,9 +20,9 @@ def overlap_add(x: Value, window: Window, extents: Shape) -> Value:
     """
     limits.LIST.check(sum(window.size), "its window")
     axes = zip(window.strides, window.dilations, window.pads, extents, strict=True)
+    # Each axis's taps are the first that are left, and so are its positions.
+    at = 2 + window.rank
     for stride, dilation, (before, _), extent in axes:
-        # This axis's taps are the first that are left, and so are its positions.
-        at = 2 + window.rank
         x = _as_cells(x, at, stride, dilation)
         cell = dims.fixed(x.shape[3])
         first, offset = before // cell, before % cell
